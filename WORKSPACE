@@ -19,3 +19,8 @@ python_environment(
     name = "python",
     file = "//tools:python-environment.yml",
 )
+
+python_environment(
+    name = "transformers4",
+    file = "//tools:transformers4-environment.yml",
+)

@@ -11,6 +11,12 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "routing_benchmark",
+    srcs = ["routing_benchmark.cc"],
+    deps = ["//router:routing"],
+)
+
 [python_program(
     name = name,
     command = "benchmarks/%s.py" % name,
@@ -21,8 +27,10 @@ cc_binary(
         "//tests:support",
     ],
 ) for name in [
+    "capacity_plot",
     "client_benchmark",
     "generation_benchmark",
+    "glam_benchmark",
     "layer_benchmark",
     "pool_benchmark",
 ]]

@@ -189,7 +189,7 @@ class Cases:
                     continue
                 # EPLB's placement is worked out, not run. It is charged only the time outside
                 # the services that the static split had, which sends fewer rows.
-                rows = [tokens / layer.requests for tokens in layer.expert_tokens]
+                rows = [tokens / layer.requests for tokens in layer.stats.served]
                 overhead = 1024 / static - finish_seconds([rows[i::8] for i in range(8)], 2)
                 ratios.append(balanced * (finish_seconds(eplb(rows, 8, 24), 2) + overhead) / 1024)
             if len(set(speeds)) > 1:

@@ -59,12 +59,12 @@ absl::StatusOr<Timing> Measure(RouterClient& client, const BenchFlags& flags,
   RETURN_IF_ERROR(workload.Prepare());
   std::cerr << "Timing calls of " << tokens << " tokens\n";
   const absl::Time start = absl::Now();
-  std::vector<std::future<Tally>> callers(flags.concurrency);
+  std::vector<std::future<Outcomes>> callers(flags.concurrency);
   for (auto& caller : callers)
     caller = std::async(std::launch::async, [&] {
       return workload.CallUntil(start, start + flags.duration);
     });
-  Tally tally;
+  Outcomes tally;
   for (auto& caller : callers) tally.Add(caller.get());
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
   failure.Update(tally.first_failure);

@@ -94,7 +94,7 @@ absl::Status CheckAnswers(RouterClient& client, const Layer& layer) {
 absl::Status ShowLoad(RouterClient& client) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse description,
                    client.Describe(kTimeout));
-  const auto& tokens = description.layers(0).expert_tokens();
+  const auto& tokens = description.layers(0).stats().served();
   Table table = {{"EXPERT", "TOKENS", "LOAD"}};
   for (int expert = 0; expert < tokens.size(); ++expert) {
     table.push_back(

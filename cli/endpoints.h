@@ -37,8 +37,8 @@ struct Endpoints {
 
   Address listen;
   ServerAccess access;
-  std::shared_ptr<prometheus::Registry> registry =
-      std::make_shared<prometheus::Registry>();
+  std::shared_ptr<MetricsRegistry> registry =
+      std::make_shared<MetricsRegistry>();
   std::unique_ptr<MetricsEndpoint> metrics;
 };
 

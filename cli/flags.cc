@@ -61,20 +61,66 @@ void AddInFlightFlag(CLI::App& command, int64_t& bytes) {
 }
 
 void AddRoutingFlags(CLI::App& command, v1::RoutingOptions& options) {
+  using Options = v1::RoutingOptions;
+  const auto add = [&]<typename Value>(
+                       const std::string& flag, const std::string& kind,
+                       void (Options::*set)(Value), const std::string& help) {
+    command
+        .add_option_function<std::decay_t<Value>>(
+            flag, [&options, set](Value value) { (options.*set)(value); }, help)
+        ->type_name(kind)
+        ->group("Routing");
+  };
+  const auto add_word = [&](const std::string& flag, const std::string& words,
+                            std::string* (Options::*field)(),
+                            const std::string& help) {
+    command
+        .add_option_function<std::string>(
+            flag,
+            [&options, field](const std::string& word) {
+              *(options.*field)() = word;
+            },
+            help)
+        ->type_name(words)
+        ->group("Routing");
+  };
+  add_word("--routing", "top-k|top-p|expert-choice|gshard",
+           &Options::mutable_routing,
+           "The rule; by default the checkpoint's own top-k");
+  add("--top-k", "K", &Options::set_top_k,
+      "Experts per token, in place of the checkpoint's number");
+  add("--top-p", "P", &Options::set_top_p,
+      "A token takes experts until their probabilities exceed this");
+  add("--min-k", "K", &Options::set_min_k,
+      "The fewest experts per token under top-p");
+  add("--max-k", "K", &Options::set_max_k,
+      "The most experts per token under top-p");
+  add("--capacity-factor", "F", &Options::set_capacity_factor,
+      "Each expert takes at most ceil(F*k*T/E) of T tokens; 1.25 is usual");
+  add("--capacity", "N", &Options::set_capacity,
+      "Each expert takes at most this many tokens");
+  add("--min-capacity", "N", &Options::set_min_capacity,
+      "The least that a capacity comes to");
+  add_word("--capacity-scope", "request|sequence",
+           &Options::mutable_capacity_scope, "What a capacity is counted in");
+  add_word("--priority", "score|position|rank", &Options::mutable_priority,
+           "Who keeps a place at a full expert");
+  add_word("--overflow", "drop|reroute", &Options::mutable_overflow,
+           "Drop the rest, or send them to their next-best expert with room");
   command
-      .add_option_function<int32_t>(
-          "--top-k", [&options](int32_t k) { options.set_top_k(k); },
-          "Experts per token, in place of the checkpoint's number")
-      ->type_name("K")
+      .add_flag_function(
+          "--renormalize,!--no-renormalize",
+          [&options](int64_t votes) { options.set_renormalize(votes > 0); },
+          "Divide the weights that a token is left with by their sum")
       ->group("Routing");
-  command
-      .add_option_function<double>(
-          "--capacity-factor",
-          [&options](double factor) { options.set_capacity_factor(factor); },
-          "Each expert takes at most ceil(F*k*T/E) of a request's T tokens, "
-          "and the rest are dropped; by default none is")
-      ->type_name("F")
-      ->group("Routing");
+  add("--epsilon", "P", &Options::set_epsilon,
+      "The probability that a token's experts are drawn at random");
+  add("--expert-dropout", "P", &Options::set_expert_dropout,
+      "The probability that an expert is left out of a request");
+  add("--load-bias", "B", &Options::set_load_bias,
+      "Busy hardware lowers its experts' selection scores by up to this, and "
+      "unserved experts are skipped");
+  add("--seed", "N", &Options::set_seed, "For the random rules; 0 by default");
 }
 
 void AddRouterFlags(CLI::App& command, RouterOptions& options) {

@@ -7,6 +7,7 @@
 #include "cli/access_flags.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/table.h"
 #include "model/safetensors.h"
 #include "rpc/router_client.h"
 #include "rpc/tensor.h"
@@ -27,13 +28,14 @@ absl::Status ReadInput(const TensorMap& tensors, v1::ForwardRequest& request) {
   const std::map<std::string, v1::Tensor* (Request::*)()> fields = {
       {"hidden_states", &Request::mutable_hidden_states},
       {"mask", &Request::mutable_mask},
+      {"modality", &Request::mutable_modality},
       {"expert_ids", &Request::mutable_expert_ids},
       {"weights", &Request::mutable_weights}};
   for (const auto& [name, tensor] : tensors) {
     if (!fields.contains(name)) {
-      LOG_FIRST_N(WARNING, 5)
-          << "ignoring tensor " << Quote(name)
-          << ": only hidden_states, mask, expert_ids and weights are read";
+      LOG_FIRST_N(WARNING, 5) << "ignoring tensor " << Quote(name)
+                              << ": only hidden_states, mask, modality, "
+                                 "expert_ids and weights are read";
       continue;
     }
     ASSIGN_OR_RETURN(const v1::DataType dtype,
@@ -63,6 +65,24 @@ TensorToWrite Named(std::string name, const v1::Tensor& tensor) {
           std::string(tensor.data())};
 }
 
+void PrintStats(const v1::RoutingStats& stats) {
+  const bool gated = stats.has_balance_loss();
+  Table table = {{"EXPERT", "CHOSEN", "SERVED", "DROPPED", "REROUTED",
+                  "MEAN PROBABILITY"}};
+  for (int expert = 0; expert < stats.chosen_size(); ++expert) {
+    table.push_back(
+        {absl::StrCat(expert), absl::StrCat(stats.chosen(expert)),
+         absl::StrCat(stats.served(expert)),
+         absl::StrCat(stats.dropped(expert)),
+         absl::StrCat(stats.rerouted(expert)),
+         gated ? absl::StrCat(stats.mean_probability(expert)) : "-"});
+  }
+  PrintTable(table);
+  if (gated)
+    std::cout << "Balance loss " << stats.balance_loss() << ", entropy loss "
+              << stats.entropy_loss() << "\n";
+}
+
 absl::Status RunForward(ForwardFlags flags) {
   ASSIGN_OR_RETURN(const auto client, flags.caller.Connect());
   ASSIGN_OR_RETURN(const TensorMap input, OpenSafetensors(flags.input));
@@ -86,7 +106,12 @@ absl::Status RunForward(ForwardFlags flags) {
   if (reply.has_capacity())
     std::cerr << ", capacity " << reply.capacity() << ", " << reply.dropped()
               << " dropped";
+  if (reply.options().overflow() == "reroute")
+    std::cerr << ", " << reply.rerouted() << " rerouted";
+  if (reply.options().load_bias() > 0)
+    std::cerr << ", " << reply.moved() << " tokens moved by load";
   std::cerr << "\n";
+  if (reply.has_stats()) PrintStats(reply.stats());
   return absl::OkStatus();
 }
 
@@ -102,7 +127,8 @@ Action DefineForward(CLI::App& command) {
       ->required();
   command
       .add_option("--input", flags->input,
-                  "A safetensors file with hidden_states; optionally mask, and "
+                  "A safetensors file with hidden_states; optionally mask, "
+                  "modality, and "
                   "expert_ids with weights in place of the gate's")
       ->type_name("FILE")
       ->required();
@@ -113,6 +139,9 @@ Action DefineForward(CLI::App& command) {
       ->type_name("FILE")
       ->required();
   AddSecondsFlag(command, "--timeout", flags->timeout, "The call's deadline");
+  command.add_flag_callback(
+      "--stats", [flags] { flags->request.set_return_stats(true); },
+      "Print each expert's load, and the balance and entropy losses");
   AddRoutingFlags(command, *flags->request.mutable_options());
   return [flags] { return RunForward(*flags); };
 }

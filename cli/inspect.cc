@@ -16,9 +16,15 @@ std::string Scores(const GateRule& rule) {
                      : rule.score == GateRule::Score::kSigmoid ? "sigmoid"
                                                                : "sparse mixer";
   if (rule.top_groups < rule.groups)
-    absl::StrAppend(&text, ", ", rule.top_groups, " of ", rule.groups,
-                    " groups");
-  if (rule.renormalize) absl::StrAppend(&text, ", renormalised");
+    absl::StrAppend(
+        &text, ", ", rule.top_groups, " of ", rule.groups,
+        rule.hierarchical ? " groups, by a gate of their own" : " groups");
+  if (!rule.modalities.empty())
+    absl::StrAppend(&text, ", ", rule.modalities.size(), " modalities");
+  if (rule.capacity.size != CapacityRule::Size::kUnlimited)
+    absl::StrAppend(&text, ", with a capacity");
+  if (rule.renormalize || rule.renormalize_survivors)
+    absl::StrAppend(&text, ", renormalised");
   if (rule.scale != 1) absl::StrAppend(&text, ", x", rule.scale);
   return text;
 }
@@ -32,6 +38,8 @@ absl::Status RunInspect(const std::string& model) {
   for (const Layer& layer : checkpoint.layers()) {
     ASSIGN_OR_RETURN(fingerprints.emplace_back(), LayerFingerprint(layer));
     gate_bytes += layer.gate.bytes();
+    for (const StoredMatrix& gate : layer.group_gates)
+      gate_bytes += gate.bytes();
     const ExpertShape& shape = layer.experts.front().shape;
     layers.push_back(
         {layer.name, absl::StrCat(layer.experts.size()),

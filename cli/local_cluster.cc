@@ -43,7 +43,8 @@ absl::StatusOr<std::vector<PlannedService>> Plan(const Checkpoint& checkpoint,
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     const Checkpoint& checkpoint, LocalWishes wishes, RouterOptions options,
     const Endpoints& endpoints, const StopSignal& stop) {
-  RETURN_IF_ERROR(CheckOptions(options.routing, checkpoint.layers().front()));
+  RETURN_IF_ERROR(
+      CheckRoutingFlags(options.routing, checkpoint.layers().front()));
   ASSIGN_OR_RETURN(const std::vector<PlannedService> plan,
                    Plan(checkpoint, std::move(wishes)));
   // The services are for this router alone, whatever guards the router itself.

@@ -1,8 +1,9 @@
 #include "base/status.h"
 
-#include <algorithm>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <iostream>
-#include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -10,6 +11,8 @@
 #include "cli/access_flags.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/load_report.h"
+#include "cli/stop_signal.h"
 #include "cli/table.h"
 #include "google/protobuf/json/json.h"
 #include "rpc/load.h"
@@ -18,10 +21,13 @@
 namespace moegate {
 namespace {
 
+constexpr absl::Duration kTimeout = absl::Seconds(5);
+
 struct StatusFlags {
   CallerFlags caller;
   absl::Duration wait;
   bool json = false;
+  bool watch = false;
 };
 
 void PrintServices(const v1::DescribeResponse& description) {
@@ -41,32 +47,6 @@ void PrintServices(const v1::DescribeResponse& description) {
   PrintTable(table);
 }
 
-void PrintLayers(const v1::DescribeResponse& description) {
-  Table table = {
-      {"LAYER", "SERVED", "TOKENS", "DROPS", "BUSIEST EXPERT", "MISSING"}};
-  for (const v1::LayerStatus& layer : description.layers()) {
-    const auto& tokens = layer.expert_tokens();
-    const int64_t total = std::reduce(tokens.begin(), tokens.end());
-    const auto busiest = std::ranges::max_element(tokens);
-    table.push_back(
-        {layer.name(),
-         absl::StrCat(layer.num_experts() - layer.missing_experts_size(), "/",
-                      layer.num_experts()),
-         absl::StrCat(total),
-         absl::StrCat(std::reduce(layer.expert_drops().begin(),
-                                  layer.expert_drops().end())),
-         total == 0
-             ? "-"
-             : absl::StrFormat("%d (%.1fx the mean)", busiest - tokens.begin(),
-                               static_cast<double>(*busiest * tokens.size()) /
-                                   static_cast<double>(total)),
-         layer.missing_experts().empty()
-             ? "-"
-             : FormatRanges(layer.missing_experts())});
-  }
-  PrintTable(table);
-}
-
 absl::Status PrintJson(const v1::DescribeResponse& description) {
   std::string text;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
@@ -78,8 +58,42 @@ absl::Status PrintJson(const v1::DescribeResponse& description) {
   return absl::OkStatus();
 }
 
+absl::Status Print(const StatusFlags& flags,
+                   const v1::DescribeResponse& description) {
+  if (flags.json) return PrintJson(description);
+  std::cout << "Router " << flags.caller.router << " serves a "
+            << description.model_type() << " model, checkpoint "
+            << description.checkpoint_id().substr(0, 12) << "\n\n";
+  PrintServices(description);
+  std::cout << "\n";
+  winsize window = {};
+  ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+  PrintLoadReport(description, window.ws_col > 0 ? window.ws_col : 140);
+  return absl::OkStatus();
+}
+
+// Until it is interrupted. A router that cannot be reached is shown, and tried
+// again.
+absl::Status Watch(const StatusFlags& flags) {
+  const StopSignal stop;
+  ASSIGN_OR_RETURN(const auto client, flags.caller.Connect());
+  const bool redraws = isatty(STDOUT_FILENO) == 1 && !flags.json;
+  do {
+    const absl::StatusOr<v1::DescribeResponse> description =
+        client->Describe(kTimeout);
+    if (redraws) std::cout << "\033[H\033[J";
+    if (description.ok()) {
+      RETURN_IF_ERROR(Print(flags, *description));
+    } else {
+      std::cerr << description.status().message() << "\n";
+    }
+    std::cout << (redraws || flags.json ? "" : "\n") << std::flush;
+  } while (std::cout && !stop.Wait(absl::Seconds(1)));
+  return absl::OkStatus();
+}
+
 absl::Status RunStatus(const StatusFlags& flags) {
-  constexpr absl::Duration kTimeout = absl::Seconds(5);
+  if (flags.watch) return Watch(flags);
   ASSIGN_OR_RETURN(const auto client, flags.caller.Connect());
   const absl::Time deadline = absl::Now() + flags.wait;
   absl::StatusOr<v1::DescribeResponse> description = client->Describe(kTimeout);
@@ -90,16 +104,7 @@ absl::Status RunStatus(const StatusFlags& flags) {
   }
   RETURN_IF_ERROR(description.status());
 
-  if (flags.json) {
-    RETURN_IF_ERROR(PrintJson(*description));
-  } else {
-    std::cout << "Router " << flags.caller.router << " serves a "
-              << description->model_type() << " model, checkpoint "
-              << description->checkpoint_id().substr(0, 12) << "\n\n";
-    PrintServices(*description);
-    std::cout << "\n";
-    PrintLayers(*description);
-  }
+  RETURN_IF_ERROR(Print(flags, *description));
   for (const v1::LayerStatus& layer : description->layers()) {
     if (layer.missing_experts().empty()) continue;
     return absl::UnavailableError(
@@ -119,6 +124,10 @@ Action DefineStatus(CLI::App& command) {
       "Wait this long for the router to start and every expert to be served");
   command.add_flag("--json", flags->json,
                    "Print the reply of Describe as JSON");
+  command
+      .add_flag("--watch", flags->watch,
+                "Refresh every second until interrupted")
+      ->excludes("--wait");
   return [flags] { return RunStatus(*flags); };
 }
 

@@ -36,7 +36,7 @@ void AddZipfRouting(const std::vector<double>& popularity, int64_t top_k,
 
 }  // namespace
 
-void Tally::Add(const Tally& other) {
+void Outcomes::Add(const Outcomes& other) {
   milliseconds.insert(milliseconds.end(), other.milliseconds.begin(),
                       other.milliseconds.end());
   for (const auto& [kind, count] : other.failures) failures[kind] += count;
@@ -75,8 +75,8 @@ absl::Status Workload::Prepare() {
   return absl::OkStatus();
 }
 
-Tally Workload::CallUntil(absl::Time start, absl::Time end) {
-  Tally tally;
+Outcomes Workload::CallUntil(absl::Time start, absl::Time end) {
+  Outcomes tally;
   size_t layer = std::mt19937_64(options_.seed + callers_++)();
   do {
     const uint64_t turn = turns_++;

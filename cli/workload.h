@@ -34,8 +34,8 @@ struct WorkloadOptions {
   bool verify = false;
 };
 
-struct Tally {
-  void Add(const Tally& other);
+struct Outcomes {
+  void Add(const Outcomes& other);
 
   // Of the calls that succeeded.
   std::vector<double> milliseconds;
@@ -56,7 +56,7 @@ class Workload {
   absl::Status Prepare();
 
   // One caller's run, of at least one call. Any number may run at once.
-  Tally CallUntil(absl::Time start, absl::Time end);
+  Outcomes CallUntil(absl::Time start, absl::Time end);
 
  private:
   absl::StatusOr<v1::ForwardResponse> Call(size_t layer, size_t input) const;

@@ -70,8 +70,8 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Load(
   }
   if (layers.empty()) {
     return InvalidArgument("--layers names no MoE layer; the model's are from ",
-                           checkpoint.layers().front().name, " to ",
-                           checkpoint.layers().back().name);
+                           checkpoint.layers().front().index, " to ",
+                           checkpoint.layers().back().index);
   }
   RETURN_IF_ERROR(CheckFit(backend, total, options.memory_budget));
   ASSIGN_OR_RETURN(const int64_t free, backend.FreeBytes());

@@ -3,6 +3,7 @@ cc_library(
     srcs = [
         "checkpoint.cc",
         "config_steps.cc",
+        "encoder_decoder_steps.cc",
         "families.cc",
         "file.cc",
         "fingerprint.cc",
@@ -16,6 +17,7 @@ cc_library(
     ],
     hdrs = glob(["*.h"]),
     visibility = [
+        "//benchmarks:__pkg__",
         "//cli:__pkg__",
         "//expert_service:__pkg__",
         "//placement:__pkg__",

@@ -17,14 +17,16 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
   const std::filesystem::path config_path = contents->folder / "config.json";
   ASSIGN_OR_RETURN(const JsonObject json, JsonObject::ReadFile(config_path));
   ASSIGN_OR_RETURN(
-      const ModelConfig config,
+      const std::vector<ModelConfig> stacks,
       WithContext(ParseModelConfig(json.Logged(contents->settings)),
                   config_path.string()));
-  contents->model_type = config.model_type;
-  for (const int index : config.moe_layers) {
-    ASSIGN_OR_RETURN(contents->layers.emplace_back(),
-                     WithContext(FindLayer(config, contents->tensors, index),
-                                 contents->folder.string()));
+  contents->model_type = stacks.front().model_type;
+  for (const ModelConfig& config : stacks) {
+    for (const int index : config.moe_layers) {
+      ASSIGN_OR_RETURN(contents->layers.emplace_back(),
+                       WithContext(FindLayer(config, contents->tensors, index),
+                                   contents->folder.string()));
+    }
   }
   return Checkpoint(std::move(contents));
 }

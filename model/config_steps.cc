@@ -12,11 +12,6 @@
 namespace moegate::config_steps {
 namespace {
 
-template <typename... Pieces>
-absl::Status Unsupported(const Pieces&... pieces) {
-  return absl::UnimplementedError(absl::StrCat(pieces...));
-}
-
 // For a key that would change the result if it had another value.
 absl::Status Expect(const JsonObject& json, std::string_view key,
                     const std::string& only) {
@@ -26,7 +21,7 @@ absl::Status Expect(const JsonObject& json, std::string_view key,
                                      Quote(only), " is supported");
 }
 
-absl::StatusOr<std::set<int64_t>> LayerSet(const JsonObject& json,
+absl::StatusOr<std::set<int64_t>> IndexSet(const JsonObject& json,
                                            std::string_view key, int64_t most) {
   ASSIGN_OR_RETURN(const std::vector<int64_t> listed,
                    json.Integers(key, 0, most));
@@ -36,7 +31,7 @@ absl::StatusOr<std::set<int64_t>> LayerSet(const JsonObject& json,
 absl::Status KeepListedLayers(const JsonObject& json, int64_t most,
                               ModelConfig& config) {
   ASSIGN_OR_RETURN(const std::set<int64_t> listed,
-                   LayerSet(json, "moe_layers", most));
+                   IndexSet(json, "moe_layers", most));
   std::erase_if(config.moe_layers,
                 [&](int index) { return !listed.contains(index); });
   return absl::OkStatus();
@@ -69,7 +64,9 @@ absl::Status ReadGroups(const JsonObject& json, std::optional<int> groups,
 
 }  // namespace
 
-absl::Status ReadActivation(const JsonObject& json, ModelConfig& config) {
+absl::Status ReadActivationAt(const JsonObject& json, std::string_view key,
+                              const std::string& fallback,
+                              ModelConfig& config) {
   const std::map<std::string, Activation> known = {
       {"gelu", Activation::kGelu},
       {"gelu_new", Activation::kGeluTanh},
@@ -77,17 +74,21 @@ absl::Status ReadActivation(const JsonObject& json, ModelConfig& config) {
       {"relu", Activation::kRelu},
       {"silu", Activation::kSilu},
       {"swish", Activation::kSilu}};
-  ASSIGN_OR_RETURN(const std::string name, json.Text("hidden_act", "silu"));
+  ASSIGN_OR_RETURN(const std::string name, json.Text(key, fallback));
   if (!known.contains(name)) {
     return Unsupported(
-        "unknown activation ", Quote(name),
-        " in hidden_act; the supported ones are ",
+        "unknown activation ", Quote(name), " in ", key,
+        "; the supported ones are ",
         absl::StrJoin(known, ", ", [](std::string* out, const auto& entry) {
           *out += entry.first;
         }));
   }
   config.shape.activation = known.at(name);
   return absl::OkStatus();
+}
+
+absl::Status ReadActivation(const JsonObject& json, ModelConfig& config) {
+  return ReadActivationAt(json, "hidden_act", "silu", config);
 }
 
 absl::Status ReadQuantization(const JsonObject& json, ModelConfig& config) {
@@ -126,10 +127,10 @@ absl::Status AlwaysRenormalize(const JsonObject& /*json*/,
 Step RenormalizeIfAsked(bool by_default) {
   return [by_default](const JsonObject& json, ModelConfig& config) {
     // transformers takes an explicit null as false.
-    const bool is_listed =
-        std::ranges::count(json.Keys(), "norm_topk_prob") > 0;
-    ASSIGN_OR_RETURN(config.rule.renormalize,
-                     json.Boolean("norm_topk_prob", by_default && !is_listed));
+    ASSIGN_OR_RETURN(
+        config.rule.renormalize,
+        json.Boolean("norm_topk_prob",
+                     by_default && !json.IsNull("norm_topk_prob")));
     return absl::OkStatus();
   };
 }
@@ -137,7 +138,7 @@ Step RenormalizeIfAsked(bool by_default) {
 absl::Status SparseStep(const JsonObject& json, ModelConfig& config) {
   if (json.Has("mlp_only_layers")) {
     ASSIGN_OR_RETURN(const std::set<int64_t> dense,
-                     LayerSet(json, "mlp_only_layers", kMaxCount));
+                     IndexSet(json, "mlp_only_layers", kMaxCount));
     std::erase_if(config.moe_layers,
                   [&](int index) { return dense.contains(index); });
   }
@@ -148,11 +149,60 @@ absl::Status SparseStep(const JsonObject& json, ModelConfig& config) {
 absl::Status OwnFormat(const JsonObject& json, ModelConfig& config) {
   ASSIGN_OR_RETURN(config.rule.renormalize, json.Boolean("norm_topk_prob"));
   RETURN_IF_ERROR(json.Text("hidden_act").status());
-  config.biases = Presence::kOptional;
-  config.optional_gating = true;
+  config.gate_bias = config.biases = config.gating = Presence::kOptional;
   return json.Has("moe_layers")
              ? KeepListedLayers(json, config.moe_layers.back(), config)
              : absl::OkStatus();
+}
+
+absl::Status Hierarchy(const JsonObject& json, ModelConfig& config) {
+  if (!json.Has("num_groups") && !json.Has("num_groups_per_tok"))
+    return absl::OkStatus();
+  GateRule& rule = config.rule;
+  rule.hierarchical = true;
+  config.group_gate = "group_gates.$0";
+  ASSIGN_OR_RETURN(rule.groups, json.Integer("num_groups", 1, config.experts));
+  ASSIGN_OR_RETURN(rule.top_groups,
+                   json.Integer("num_groups_per_tok", 1, rule.groups));
+  if (config.experts % rule.groups != 0 || rule.top_k % rule.top_groups != 0 ||
+      rule.top_k > rule.Eligible(config.experts)) {
+    return InvalidArgument("num_groups ", rule.groups,
+                           " must divide num_experts ", config.experts,
+                           ", and num_groups_per_tok ", rule.top_groups,
+                           " must divide num_experts_per_tok ", rule.top_k,
+                           " into no more than a group holds");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Modalities(const JsonObject& json, ModelConfig& config) {
+  constexpr size_t kMaxModalities = 256;
+  if (!json.Has("modality_experts") && !json.Has("common_experts"))
+    return absl::OkStatus();
+  if (config.rule.hierarchical)
+    return Unsupported("modality_experts cannot be combined with num_groups");
+  const int last = config.experts - 1;
+  ASSIGN_OR_RETURN(const auto lists,
+                   json.IntegerLists("modality_experts", 0, last));
+  if (lists.empty() || lists.size() > kMaxModalities)
+    return InvalidArgument("modality_experts has ", lists.size(),
+                           " lists, but must have from 1 to ", kMaxModalities);
+  std::set<int64_t> common;
+  if (json.Has("common_experts")) {
+    ASSIGN_OR_RETURN(common, IndexSet(json, "common_experts", last));
+  }
+  for (const std::vector<int64_t>& own : lists) {
+    std::set<int64_t> allowed = common;
+    allowed.insert(own.begin(), own.end());
+    if (std::ssize(allowed) < config.rule.top_k) {
+      return InvalidArgument(
+          "modality_experts leaves modality ", config.rule.modalities.size(),
+          " only ", allowed.size(), " experts, but num_experts_per_tok is ",
+          config.rule.top_k);
+    }
+    config.rule.modalities.emplace_back(allowed.begin(), allowed.end());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Qwen2SharedExpert(const JsonObject& json, ModelConfig& config) {
@@ -171,7 +221,7 @@ absl::Status GptOss(const JsonObject& json, ModelConfig& config) {
   if (alpha != 1.702)
     return Unsupported("swiglu_alpha is ", alpha,
                        ", but only 1.702 is supported");
-  config.biases = Presence::kRequired;
+  config.gate_bias = config.biases = Presence::kRequired;
   config.shape.activation = Activation::kClampedSwiglu;
   ASSIGN_OR_RETURN(config.shape.limit,
                    json.Number("swiglu_limit", 0, 1e30, kUsualLimit));

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "model/json.h"
 #include "model/model_config.h"
 
@@ -23,6 +24,14 @@ inline constexpr int64_t kMaxSize = 1
 using Step =
     std::function<absl::Status(const JsonObject& json, ModelConfig& config)>;
 
+template <typename... Pieces>
+absl::Status Unsupported(const Pieces&... pieces) {
+  return absl::UnimplementedError(absl::StrCat(pieces...));
+}
+
+// The activation that `key` names, or else `fallback`.
+absl::Status ReadActivationAt(const JsonObject& json, std::string_view key,
+                              const std::string& fallback, ModelConfig& config);
 // hidden_act, which is silu if absent.
 absl::Status ReadActivation(const JsonObject& json, ModelConfig& config);
 // quantization_config, if there is one.
@@ -33,10 +42,16 @@ Step RenormalizeIfAsked(bool by_default);
 absl::Status SparseStep(const JsonObject& json, ModelConfig& config);
 
 absl::Status OwnFormat(const JsonObject& json, ModelConfig& config);
+absl::Status Hierarchy(const JsonObject& json, ModelConfig& config);
+absl::Status Modalities(const JsonObject& json, ModelConfig& config);
 absl::Status Qwen2SharedExpert(const JsonObject& json, ModelConfig& config);
 absl::Status GptOss(const JsonObject& json, ModelConfig& config);
 absl::Status SparseMixer(const JsonObject& json, ModelConfig& config);
 absl::Status Llama4(const JsonObject& json, ModelConfig& config);
+
+// Each runs once for the encoder and once for the decoder.
+absl::Status Switch(const JsonObject& json, ModelConfig& config);
+absl::Status Nllb(const JsonObject& json, ModelConfig& config);
 
 // What DeepSeek's families share, with each one's defaults.
 Step DeepSeekLayers(int dense_layers, int shared_experts, double scale);

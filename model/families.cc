@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -15,6 +16,15 @@ using namespace config_steps;  // NOLINT(google-build-using-namespace): they
                                // exist for this table
 using Fusion = TensorNames::Fusion;
 
+// An encoder or a decoder. Such a model has a row for each.
+struct Stack {
+  std::string_view name;
+  std::string_view layers_key = "num_hidden_layers";
+  std::string_view hidden_key = "hidden_size";
+  // If the family has no key for it.
+  int top_k = 0;
+};
+
 struct Family {
   std::string_view model_type;
   std::vector<std::string_view>
@@ -24,6 +34,7 @@ struct Family {
   std::vector<TensorNames> namings;
   // The object that holds the keys, if they are not at the top.
   std::string_view section;
+  Stack stack;
 };
 
 std::vector<Family> Families() {
@@ -49,6 +60,29 @@ std::vector<Family> Families() {
       fused("layers.$0.feed_forward.", "router", Fusion::kColumns);
   const std::vector<std::string_view> either = {"num_experts",
                                                 "num_local_experts"};
+  const auto ungated = [](std::string_view block, std::string_view first,
+                          std::string_view second) -> TensorNames {
+    return {block, "router.classifier", first, "", second};
+  };
+  const auto nllb = [&](Stack stack, std::string_view width_key,
+                        std::string_view block) -> Family {
+    return {"nllb-moe",
+            {"num_experts"},
+            width_key,
+            {Nllb},
+            {ungated(block, "experts.expert_$0.fc1", "experts.expert_$0.fc2")},
+            "",
+            stack};
+  };
+  const auto switch_row = [&](Stack stack, std::string_view block) -> Family {
+    return {"switch_transformers",
+            {"num_experts"},
+            "d_ff",
+            {Switch},
+            {ungated(block, "experts.expert_$0.wi", "experts.expert_$0.wo")},
+            "",
+            stack};
+  };
   return {
       {"deepseek_v2",
        {"n_routed_experts"},
@@ -96,9 +130,13 @@ std::vector<Family> Families() {
       {"moegate",
        {"num_experts"},
        "intermediate_size",
-       {ReadActivation, OwnFormat},
+       {ReadActivation, OwnFormat, Hierarchy, Modalities},
        {{"layers.$0.", "gate", "experts.$0.w1", "experts.$0.w3",
          "experts.$0.w2"}}},
+      nllb({"encoder", "encoder_layers", "d_model", 2}, "encoder_ffn_dim",
+           "encoder.layers.$0.ffn."),
+      nllb({"decoder", "decoder_layers", "d_model", 2}, "decoder_ffn_dim",
+           "decoder.layers.$0.ffn."),
       {"olmoe",
        either,
        "intermediate_size",
@@ -120,15 +158,21 @@ std::vector<Family> Families() {
        "moe_intermediate_size",
        {ReadActivation, RenormalizeIfAsked(false), SparseStep},
        projections},
+      switch_row({"encoder", "num_layers", "d_model", 1},
+                 "encoder.block.$0.layer.1.mlp."),
+      switch_row({"decoder", "num_decoder_layers", "d_model", 1},
+                 "decoder.block.$0.layer.2.mlp."),
   };
 }
 
-absl::StatusOr<Family> FindFamily(std::string_view model_type) {
-  std::vector<std::string_view> known;
+absl::StatusOr<std::vector<Family>> FindRows(std::string_view model_type) {
+  std::set<std::string_view> known;
+  std::vector<Family> rows;
   for (Family& family : Families()) {
-    if (family.model_type == model_type) return std::move(family);
-    known.push_back(family.model_type);
+    known.insert(family.model_type);
+    if (family.model_type == model_type) rows.push_back(std::move(family));
   }
+  if (!rows.empty()) return rows;
   return absl::UnimplementedError(
       absl::StrCat("unknown model_type ", Quote(model_type),
                    "; the supported ones are ", absl::StrJoin(known, ", ")));
@@ -144,20 +188,16 @@ absl::Status CheckFormatVersion(const JsonObject& json) {
                    ", but this moegate reads only version 1"));
 }
 
-}  // namespace
-
-absl::StatusOr<ModelConfig> ParseModelConfig(const JsonObject& file) {
-  ModelConfig config;
-  ASSIGN_OR_RETURN(config.model_type, file.Text("model_type"));
-  if (config.model_type == "moegate") RETURN_IF_ERROR(CheckFormatVersion(file));
-  ASSIGN_OR_RETURN(const Family family, FindFamily(config.model_type));
-  RETURN_IF_ERROR(ReadQuantization(file, config));
-  config.namings = family.namings;
-  ASSIGN_OR_RETURN(const JsonObject json,
-                   family.section.empty() ? file : file.Object(family.section));
-
+// Reads the keys that every family has, and takes every layer for an MoE layer.
+absl::Status ReadSizes(const JsonObject& json, const Family& family,
+                       ModelConfig& config) {
+  const Stack& stack = family.stack;
+  // A decoder whose depth is null is as deep as its encoder.
+  const bool as_encoder =
+      config.first_index > 0 && json.IsNull(stack.layers_key);
   ASSIGN_OR_RETURN(const int64_t layers,
-                   json.Integer("num_hidden_layers", 1, kMaxCount));
+                   as_encoder ? config.first_index
+                              : json.Integer(stack.layers_key, 1, kMaxCount));
   config.moe_layers.resize(layers);
   std::iota(config.moe_layers.begin(), config.moe_layers.end(), 0);
   const auto& keys = family.expert_count_keys;
@@ -165,18 +205,44 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const JsonObject& file) {
       keys, [&](std::string_view key) { return json.Has(key); });
   ASSIGN_OR_RETURN(config.experts,
                    json.Integer(present == keys.end() ? keys.front() : *present,
-                                1, kMaxCount));
-  ASSIGN_OR_RETURN(config.rule.top_k,
-                   json.Integer("num_experts_per_tok", 1, config.experts));
+                                std::max(stack.top_k, 1), kMaxCount));
+  ASSIGN_OR_RETURN(
+      config.rule.top_k,
+      stack.top_k > 0 ? stack.top_k
+                      : json.Integer("num_experts_per_tok", 1, config.experts));
   ASSIGN_OR_RETURN(config.shape.hidden,
-                   json.Integer("hidden_size", 1, kMaxSize));
+                   json.Integer(stack.hidden_key, 1, kMaxSize));
   ASSIGN_OR_RETURN(config.shape.width,
                    json.Integer(family.width_key, 1, kMaxSize));
+  return absl::OkStatus();
+}
 
-  for (const Step& step : family.steps) RETURN_IF_ERROR(step(json, config));
-  if (config.moe_layers.empty())
+}  // namespace
+
+absl::StatusOr<std::vector<ModelConfig>> ParseModelConfig(
+    const JsonObject& file) {
+  ASSIGN_OR_RETURN(const std::string model_type, file.Text("model_type"));
+  if (model_type == "moegate") RETURN_IF_ERROR(CheckFormatVersion(file));
+  ASSIGN_OR_RETURN(const std::vector<Family> rows, FindRows(model_type));
+  std::vector<ModelConfig> stacks;
+  int layers = 0;
+  for (const Family& family : rows) {
+    ModelConfig config = {.model_type = model_type,
+                          .stack = family.stack.name,
+                          .first_index = layers,
+                          .namings = family.namings};
+    RETURN_IF_ERROR(ReadQuantization(file, config));
+    ASSIGN_OR_RETURN(const JsonObject json, family.section.empty()
+                                                ? file
+                                                : file.Object(family.section));
+    RETURN_IF_ERROR(ReadSizes(json, family, config));
+    layers += static_cast<int>(config.moe_layers.size());
+    for (const Step& step : family.steps) RETURN_IF_ERROR(step(json, config));
+    if (!config.moe_layers.empty()) stacks.push_back(std::move(config));
+  }
+  if (stacks.empty())
     return InvalidArgument("none of the ", layers, " layers is an MoE layer");
-  return config;
+  return stacks;
 }
 
 }  // namespace moegate

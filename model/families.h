@@ -8,7 +8,9 @@
 namespace moegate {
 
 // Reads config.json by the table of model families.
-absl::StatusOr<ModelConfig> ParseModelConfig(const JsonObject& file);
+// One for each stack that has MoE layers. There is at least one.
+absl::StatusOr<std::vector<ModelConfig>> ParseModelConfig(
+    const JsonObject& file);
 
 }  // namespace moegate
 

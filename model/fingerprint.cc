@@ -8,6 +8,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 
 namespace moegate {
@@ -54,6 +55,14 @@ std::string Description(const Layer& layer) {
       "%s %s %d %d %d %a %d %d %d %a", layer.name, Name(layer.gate.type),
       rule.top_k, rule.renormalize, static_cast<int>(rule.score), rule.scale,
       rule.groups, rule.top_groups, rule.group_leaders, rule.jitter);
+  const CapacityRule& capacity = rule.capacity;
+  absl::StrAppendFormat(
+      &text, "\n%d %d %d %a %d %d %a %d %d", rule.hierarchical,
+      static_cast<int>(rule.second), rule.renormalize_survivors, rule.least_sum,
+      static_cast<int>(capacity.size), capacity.count, capacity.factor,
+      capacity.per_sequence, static_cast<int>(capacity.priority));
+  for (const std::vector<int32_t>& allowed : rule.modalities)
+    absl::StrAppend(&text, "\n", absl::StrJoin(allowed, ","));
   for (const StoredExpert* expert : layer.AllExperts()) {
     const ExpertShape& shape = expert->shape;
     absl::StrAppendFormat(
@@ -68,6 +77,8 @@ std::string Description(const Layer& layer) {
 
 std::vector<TensorRange> IdentifyingRanges(const Layer& layer) {
   std::vector<TensorRange> ranges = RangesOf(layer.gate);
+  for (const StoredMatrix& gate : layer.group_gates)
+    std::ranges::copy(RangesOf(gate), std::back_inserter(ranges));
   if (layer.selection_bias != nullptr)
     ranges.push_back({layer.selection_bias, 0, layer.selection_bias->bytes});
   if (layer.shared_gate) AddSamples(*layer.shared_gate, ranges);

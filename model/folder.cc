@@ -49,6 +49,14 @@ absl::StatusOr<TensorMap> OpenShards(const fs::path& folder,
   return tensors;
 }
 
+std::string ConversionCommand(const fs::path& folder) {
+  return absl::StrCat(
+      R"(python -c "import sys, transformers as t; m = sys.argv[1]; )"
+      R"(getattr(t, t.AutoConfig.from_pretrained(m).architectures[0]))"
+      R"sh(.from_pretrained(m, dtype='auto').save_pretrained('converted')" ')sh",
+      absl::StrReplaceAll(folder.string(), {{"'", R"('\'')"}}), "'");
+}
+
 absl::StatusOr<TensorMap> OpenOnlyFile(const fs::path& folder) {
   std::multimap<std::string, fs::path> by_extension;
   std::error_code error;
@@ -79,8 +87,9 @@ absl::StatusOr<TensorMap> OpenOnlyFile(const fs::path& folder) {
         pickle != by_extension.end()) {
       return absl::UnimplementedError(
           absl::StrCat(pickle->second.string(), " is a PyTorch ", extension,
-                       " file, but only safetensors are read: load the model "
-                       "with transformers and call save_pretrained"));
+                       " file, but only safetensors are read. This writes them "
+                       "to a new folder, converted:\n  ",
+                       ConversionCommand(folder)));
     }
   }
   return absl::NotFoundError(absl::StrCat(folder.string(), " has neither ",

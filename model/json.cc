@@ -27,6 +27,21 @@ bool IsIntegerIn(const Json& value, int64_t least, int64_t most) {
          value.get<int64_t>() <= most;
 }
 
+absl::StatusOr<std::vector<int64_t>> ReadIntegers(std::string_view key,
+                                                  const Json* list,
+                                                  int64_t least, int64_t most,
+                                                  std::string_view expected) {
+  const auto unexpected = [&](const Json* found) {
+    return Unexpected(key, found,
+                      absl::StrCat(expected, " from ", least, " to ", most));
+  };
+  if (list == nullptr || !list->is_array()) return unexpected(list);
+  for (const Json& value : *list) {
+    if (!IsIntegerIn(value, least, most)) return unexpected(&value);
+  }
+  return list->get<std::vector<int64_t>>();
+}
+
 }  // namespace
 
 absl::StatusOr<JsonObject> JsonObject::Parse(std::string_view text) {
@@ -63,6 +78,10 @@ std::vector<std::string> JsonObject::Keys() const {
 
 bool JsonObject::Has(std::string_view key) const {
   return Find(key) != nullptr;
+}
+
+bool JsonObject::IsNull(std::string_view key) const {
+  return !Has(key) && value_->contains(key);
 }
 
 JsonObject JsonObject::Logged(std::map<std::string, std::string>& log) const {
@@ -110,17 +129,21 @@ absl::StatusOr<int64_t> JsonObject::Integer(
 absl::StatusOr<std::vector<int64_t>> JsonObject::Integers(std::string_view key,
                                                           int64_t least,
                                                           int64_t most) const {
-  const auto unexpected = [&](const Json* found) {
-    return Unexpected(
-        key, found,
-        absl::StrCat("a list of integers from ", least, " to ", most));
-  };
-  const Json* list = Find(key);
-  if (list == nullptr || !list->is_array()) return unexpected(list);
-  for (const Json& value : *list) {
-    if (!IsIntegerIn(value, least, most)) return unexpected(&value);
+  return ReadIntegers(key, Find(key), least, most, "a list of integers");
+}
+
+absl::StatusOr<std::vector<std::vector<int64_t>>> JsonObject::IntegerLists(
+    std::string_view key, int64_t least, int64_t most) const {
+  constexpr std::string_view kExpected = "a list of lists of integers";
+  const Json* lists = Find(key);
+  if (lists == nullptr || !lists->is_array())
+    return Unexpected(key, lists, kExpected);
+  std::vector<std::vector<int64_t>> read;
+  for (const Json& list : *lists) {
+    ASSIGN_OR_RETURN(read.emplace_back(),
+                     ReadIntegers(key, &list, least, most, kExpected));
   }
-  return list->get<std::vector<int64_t>>();
+  return read;
 }
 
 absl::StatusOr<bool> JsonObject::Boolean(std::string_view key,

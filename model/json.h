@@ -27,6 +27,8 @@ class JsonObject {
 
   std::vector<std::string> Keys() const;
   bool Has(std::string_view key) const;
+  // For the few keys where transformers tells a null from an absence.
+  bool IsNull(std::string_view key) const;
 
   // An absent key is an error unless there is a `fallback`.
   absl::StatusOr<int64_t> Integer(
@@ -35,6 +37,8 @@ class JsonObject {
   absl::StatusOr<std::vector<int64_t>> Integers(std::string_view key,
                                                 int64_t least,
                                                 int64_t most) const;
+  absl::StatusOr<std::vector<std::vector<int64_t>>> IntegerLists(
+      std::string_view key, int64_t least, int64_t most) const;
   absl::StatusOr<double> Number(std::string_view key, double least, double most,
                                 double fallback) const;
   absl::StatusOr<bool> Boolean(

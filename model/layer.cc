@@ -1,8 +1,17 @@
 #include "model/layer.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 
 namespace moegate {
+
+int GateRule::Eligible(int experts) const {
+  int least = experts / groups * top_groups;
+  for (const std::vector<int32_t>& allowed : modalities)
+    least = std::min(least, static_cast<int>(allowed.size()));
+  return least;
+}
 
 std::vector<const StoredExpert*> Layer::AllExperts() const {
   std::vector<const StoredExpert*> all;

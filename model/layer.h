@@ -5,6 +5,7 @@
 // that no longer depend on the model's family.
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,35 @@
 #include "model/stored_matrix.h"
 
 namespace moegate {
+
+// How many tokens an expert takes, and which. docs/routing.md has the formulas.
+struct CapacityRule {
+  enum class Size : uint8_t {
+    kUnlimited,
+    kCount,
+    // ceil(factor * (token, expert) pairs / experts).
+    kFactor,
+    // NLLB's, which count padding too: ceil(factor * rows), and 2 * ceil(rows /
+    // experts).
+    kShareOfRows,
+    kTwiceEvenShare,
+  };
+  enum class Priority : uint8_t {
+    kScore,
+    kPosition,
+    // First choices, then second ones and so on: by position, or by the token's
+    // best score.
+    kRank,
+    kRankThenBestScore,
+  };
+
+  Size size = Size::kUnlimited;
+  int64_t count = 0;
+  double factor = 0;
+  int64_t least = 0;
+  bool per_sequence = false;
+  Priority priority = Priority::kScore;
+};
 
 // How a token's logits become its experts and their weights. docs/models.md has
 // the formulas.
@@ -26,8 +56,17 @@ struct GateRule {
     kSparseMixer,
   };
 
-  // The experts that a token may choose from.
-  int Eligible(int experts) const { return experts / groups * top_groups; }
+  // NLLB's ways to a second expert.
+  enum class Second : uint8_t {
+    kBest,
+    // Drawn from the others in proportion to their scores.
+    kSampled,
+    // The best, kept with a probability of twice its score.
+    kKeptAtRandom,
+  };
+
+  // How many experts every token may choose from.
+  int Eligible(int experts) const;
 
   int top_k = 0;
   // Whether the chosen scores are divided by their sum, before they are
@@ -42,6 +81,19 @@ struct GateRule {
   int group_leaders = 1;
   // For kSparseMixer, half of the relative distance that is near.
   float jitter = 0;
+  // Whether a gate of its own chooses the groups, and each group has a gate for
+  // its experts. A token then takes as many from each of its groups.
+  bool hierarchical = false;
+  // By modality: the experts that its tokens may use, ascending. It may be
+  // empty.
+  std::vector<std::vector<int32_t>> modalities;
+
+  Second second = Second::kBest;
+  CapacityRule capacity;
+  // Whether the weights that capacity leaves are divided by their sum.
+  bool renormalize_survivors = false;
+  // No sum of weights is taken to be less.
+  float least_sum = std::numeric_limits<float>::min();
 };
 
 struct StoredExpert {
@@ -52,14 +104,18 @@ struct StoredExpert {
 };
 
 struct Layer {
-  // Its index in the model, and that as text.
+  // Its index in the model, where a decoder's layers follow its encoder's; and
+  // "3" or "decoder.1".
   int index = 0;
   std::string name;
   // How the name of each of its tensors starts.
   std::string block;
 
   GateRule rule;
-  StoredMatrix gate;  // [experts, hidden]
+  // [experts, hidden]; or if hierarchical [groups, hidden], with one of
+  // [experts / groups, hidden] for each group.
+  StoredMatrix gate;
+  std::vector<StoredMatrix> group_gates;
   // [experts], added to the scores for choosing but not for weighing. It may be
   // null.
   const StoredTensor* selection_bias = nullptr;

@@ -33,20 +33,32 @@ class LayerFinder {
 
   absl::StatusOr<Layer> Read(int index) const {
     const ModelConfig& config = *config_;
-    Layer layer = {.index = index,
-                   .name = absl::StrCat(index),
+    const GateRule& rule = config.rule;
+    Layer layer = {.index = config.first_index + index,
+                   .name = absl::StrCat(config.stack,
+                                        config.stack.empty() ? "" : ".", index),
                    .block = block_,
-                   .rule = config.rule};
-    ASSIGN_OR_RETURN(layer.gate, Module(names_->router, config.experts,
-                                        config.shape.hidden, config.biases));
+                   .rule = rule};
+    ASSIGN_OR_RETURN(
+        layer.gate,
+        Module(names_->router, rule.hierarchical ? rule.groups : config.experts,
+               config.shape.hidden, config.gate_bias));
+    for (int group = 0; rule.hierarchical && group < rule.groups; ++group) {
+      ASSIGN_OR_RETURN(layer.group_gates.emplace_back(),
+                       Module(absl::Substitute(config.group_gate, group),
+                              config.experts / rule.groups, config.shape.hidden,
+                              config.gate_bias));
+    }
     if (!config.selection_bias.empty()) {
       ASSIGN_OR_RETURN(layer.selection_bias,
                        RequireFloats(config.selection_bias, {config.experts}));
     }
 
     ExpertShape shape = config.shape;
-    shape.gated = !config.optional_gating;
-    for (int id = 0; id < config.experts && !shape.gated; ++id)
+    shape.gated = config.gating == Presence::kRequired;
+    for (int id = 0; config.gating == Presence::kOptional &&
+                     id < config.experts && !shape.gated;
+         ++id)
       shape.gated =
           Find(absl::Substitute(names_->up, id) + ".weight") != nullptr;
     for (int id = 0; id < config.experts; ++id) {

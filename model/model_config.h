@@ -37,21 +37,27 @@ struct TensorNames {
 
 enum class Presence : uint8_t { kAbsent, kOptional, kRequired };
 
-// What config.json says of a model's MoE layers.
+// What config.json says of the MoE layers of a model, or of its encoder or
+// decoder.
 struct ModelConfig {
   std::string model_type;
-  std::vector<int> moe_layers;  // ascending, and not empty
+  // "encoder", "decoder" or empty; and the number of layers before it.
+  std::string_view stack;
+  int first_index = 0;
+  std::vector<int> moe_layers;  // ascending, within the stack
   int experts = 0;
   GateRule rule;
   // Of a routed expert. Its type comes from the tensors.
   ExpertShape shape;
 
   std::vector<TensorNames> namings;
-  // Of the gate and the routed experts.
+  Presence gate_bias = Presence::kAbsent;
+  // Of the routed experts: their biases, and the projection that makes them
+  // gated.
   Presence biases = Presence::kAbsent;
-  // Whether experts with no up projection may be ungated.
-  bool optional_gating = false;
+  Presence gating = Presence::kRequired;
   // These follow the block's name, and are empty where the family has none.
+  std::string_view group_gate;  // $0 is the group's index
   std::string_view selection_bias;
   std::string_view shared_expert;
   std::string_view shared_gate;

@@ -116,11 +116,11 @@ absl::StatusOr<v1::DescribeResponse> Balancer::ReadRouters() {
       Traffic& traffic = traffic_[index];
       traffic.calls += static_cast<double>(
           layer.requests() - (continues ? before.layers(index).requests() : 0));
-      traffic.tokens.resize(layer.expert_tokens_size());
-      for (int expert = 0; expert < layer.expert_tokens_size(); ++expert) {
+      traffic.tokens.resize(layer.stats().served_size());
+      for (int expert = 0; expert < layer.stats().served_size(); ++expert) {
         const int64_t added =
-            layer.expert_tokens(expert) -
-            (continues ? before.layers(index).expert_tokens(expert) : 0);
+            layer.stats().served(expert) -
+            (continues ? before.layers(index).stats().served(expert) : 0);
         traffic.tokens[expert] +=
             static_cast<double>(std::max<int64_t>(added, 0));
       }

@@ -43,7 +43,7 @@ absl::Status NobodyServes(std::span<const int32_t> experts, int32_t shared,
 }
 
 // Uniform in [0, 1). Abseil's hash is seeded differently in each process.
-double Chance(uint64_t turn, size_t service) {
+double Jitter(uint64_t turn, size_t service) {
   return static_cast<double>(absl::HashOf(turn, service) % 1024) / 1024;
 }
 
@@ -116,7 +116,7 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
       states.push_back(outlooks
                            .emplace_back(service.link->Look(
                                tokens > kMaxShortRows, history_.start, now,
-                               turn, Chance(turn, states.size())))
+                               turn, Jitter(turn, states.size())))
                            .state);
     }
     const auto choose = owner_.policy_ == ReplicaPolicy::kRoundRobin

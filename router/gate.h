@@ -2,14 +2,19 @@
 #define MOEGATE_ROUTER_GATE_H_
 
 #include <cstdint>
-#include <string>
+#include <optional>
+#include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "kernels/cpu/linear.h"
 #include "model/layer.h"
 #include "moegate/v1/router.pb.h"
+#include "router/options.h"
 #include "router/routing.h"
+#include "router/score_table.h"
+#include "router/scorer.h"
+#include "router/tally.h"
 #include "router/token_batch.h"
 
 namespace moegate {
@@ -17,45 +22,59 @@ namespace moegate {
 // What the gate, the options and capacity made of a request.
 struct RoutedBatch {
   TokenBatch tokens;
+  RoutingPlan plan;
   Routing routing;
   // One slot for the shared expert, or none. It takes no capacity and is not
   // reported.
   Routing shared;
-  // The options in force.
-  v1::RoutingOptions options;
   std::optional<int64_t> capacity;
-  // By expert; empty without a capacity.
-  std::vector<int64_t> dropped;
+  Tally tally;
 };
 
-// All that a router holds of one layer. It is immutable.
+// All that a router holds of one layer. It puts the steps of routing together:
+// score, restrict, select, capacity, weigh. It is immutable.
 class Gate {
  public:
+  // By expert, as LoadShifts takes it. It is asked only under a load bias.
+  using ReadBusyness = absl::FunctionRef<std::vector<float>()>;
+
   // `layer` must outlive the result.
   static absl::StatusOr<Gate> Load(const Layer& layer, Arena& arena,
                                    ThreadPool& pool);
 
-  // Checks the request, and routes it. Options that it leaves out come from
-  // `defaults`. A routing of more than `max_slots` choices is refused.
-  absl::StatusOr<RoutedBatch> Route(const v1::ForwardRequest& request,
-                                    const v1::RoutingOptions& defaults,
-                                    int64_t max_slots, ThreadPool& pool) const;
+  // Checks a request, and reads its tokens, its plan and any routing of its
+  // own. One that could need more than `max_slots` choices is refused.
+  absl::StatusOr<RoutedBatch> Read(const v1::ForwardRequest& request,
+                                   const v1::RoutingOptions& flags,
+                                   int64_t max_slots) const;
+
+  // Fills in the rest of what Read returned.
+  absl::Status Route(RoutedBatch& routed, ReadBusyness busyness,
+                     ThreadPool& pool) const;
 
   int experts() const { return static_cast<int>(layer_->experts.size()); }
   // Of routing one token, in ThreadPool's units.
   int64_t token_cost() const {
-    return linear_.row_cost() + 256 * int64_t{experts()} +
+    return scorer_.token_cost() + 256 * int64_t{experts()} +
            16 * layer_->gate.columns;
   }
 
  private:
-  absl::StatusOr<Routing> Select(const TokenBatch& batch, int top_k,
-                                 ThreadPool& pool) const;
-  absl::StatusOr<Routing> ShareOut(const TokenBatch& batch,
-                                   ThreadPool& pool) const;
+  // Scores `tokens`, and unless experts choose, selects. `table` may be null.
+  absl::Status Select(std::span<const int64_t> tokens, ReadBusyness busyness,
+                      ScoreTable* table, RoutedBatch& routed,
+                      ThreadPool& pool) const;
+  absl::Status ShareOut(std::span<const int64_t> tokens, RoutedBatch& routed,
+                        ThreadPool& pool) const;
+  // Calls `body` on each block of `tokens`, with its number, and returns the
+  // first block's error.
+  absl::Status ForEachBlock(
+      std::span<const int64_t> tokens, ThreadPool& pool,
+      absl::FunctionRef<absl::Status(int64_t, std::span<const int64_t>)> body)
+      const;
 
   const Layer* layer_ = nullptr;
-  Linear linear_;
+  Scorer scorer_;
   std::vector<float> selection_bias_;
   std::optional<Linear> shared_gate_;
 };

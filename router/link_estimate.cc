@@ -53,6 +53,16 @@ void LinkEstimate::Answered(const Flight& flight, double service_seconds,
   }
 }
 
+float LinkEstimate::Busyness() const {
+  const double backlog = own_seconds_[0] + own_seconds_[1] +
+                         others_seconds_[0] + others_seconds_[1];
+  const double queued = backlog / (backlog + 0.01);
+  const double busy =
+      load_.has_utilization() ? (queued + load_.utilization()) / 2 : queued;
+  // The figures come from another process, so they may be anything.
+  return busy >= 0 && busy <= 1 ? static_cast<float>(busy) : 1;
+}
+
 bool LinkEstimate::IsFull(absl::Time request_start, absl::Time now) const {
   return now < full_until_ ||
          (now < reserved_until_ && request_start > reserved_for_);

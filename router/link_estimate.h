@@ -36,6 +36,9 @@ class LinkEstimate {
   // `chance` is uniform in [0, 1).
   ServiceState State(bool for_long_work, absl::Time now, uint64_t turn,
                      double chance) const;
+  // From 0 to 1: the mean of its utilisation and of backlog / (backlog + 10
+  // ms), or without a reading the latter.
+  float Busyness() const;
   bool IsFull(absl::Time request_start, absl::Time now) const;
   // Makes it look full to younger requests for a moment, unless an older one
   // has.

@@ -2,8 +2,7 @@
 
 namespace moegate {
 
-RouterMetrics::RouterMetrics(prometheus::Registry& registry,
-                             const std::vector<Layer>& model_layers)
+RouterMetrics::RouterMetrics(prometheus::Registry& registry)
     : outcomes(registry, "moegate_router"),
       route_time(registry, "moegate_router", "route"),
       experts_time(registry, "moegate_router", "experts"),
@@ -20,21 +19,6 @@ RouterMetrics::RouterMetrics(prometheus::Registry& registry,
                          "full or no longer held an expert.")),
       hedges(AddCounter(
           registry, "moegate_router_hedges_total",
-          "Parts also sent elsewhere because their service fell silent.")) {
-  for (const Layer& layer : model_layers) {
-    LayerCounters& counters = layers.emplace_back();
-    counters.requests =
-        &AddCounter(registry, "moegate_router_layer_requests_total",
-                    "Requests that succeeded.", {{"layer", layer.name}});
-    for (int id = 0; id < std::ssize(layer.experts); ++id) {
-      counters.tokens.push_back(
-          &AddExpertCounter(registry, "moegate_router_expert_tokens_total",
-                            "Tokens served.", layer.name, id));
-      counters.drops.push_back(
-          &AddExpertCounter(registry, "moegate_router_expert_drops_total",
-                            "Tokens dropped by capacity.", layer.name, id));
-    }
-  }
-}
+          "Parts also sent elsewhere because their service fell silent.")) {}
 
 }  // namespace moegate

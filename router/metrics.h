@@ -1,25 +1,13 @@
 #ifndef MOEGATE_ROUTER_METRICS_H_
 #define MOEGATE_ROUTER_METRICS_H_
 
-#include <string>
-#include <vector>
-
-#include "model/layer.h"
 #include "rpc/metrics.h"
 
 namespace moegate {
 
 // A router's metrics of requests. docs/api.md lists them.
 struct RouterMetrics {
-  struct LayerCounters {
-    // By expert.
-    std::vector<prometheus::Counter*> tokens;
-    std::vector<prometheus::Counter*> drops;
-    prometheus::Counter* requests = nullptr;
-  };
-
-  RouterMetrics(prometheus::Registry& registry,
-                const std::vector<Layer>& model_layers);
+  explicit RouterMetrics(prometheus::Registry& registry);
 
   OutcomeCounter outcomes;
   StageTimer route_time;
@@ -30,7 +18,6 @@ struct RouterMetrics {
   prometheus::Histogram& request_tokens;
   prometheus::Counter& retries;
   prometheus::Counter& hedges;
-  std::vector<LayerCounters> layers;
 };
 
 }  // namespace moegate

@@ -9,14 +9,19 @@
 namespace moegate {
 namespace {
 
-// One field of every choice.
+// One field of every slot, as [tokens, slots].
 template <typename Field>
 absl::Cord Column(const Routing& routing, Field Choice::* field) {
-  const Buffer buffer(routing.choices().size() * sizeof(Field));
-  for (std::byte* next = buffer.data();
-       const Choice& choice : routing.choices()) {
-    std::memcpy(next, &(choice.*field), sizeof(Field));
-    next += sizeof(Field);
+  const Buffer buffer(routing.tokens() * routing.slots() * sizeof(Field));
+  std::byte* next = buffer.data();
+  for (int64_t token = 0; token < routing.tokens(); ++token) {
+    const std::span<const Choice> choices = routing.of(token);
+    for (int64_t slot = 0; slot < routing.slots();
+         ++slot, next += sizeof(Field)) {
+      const Field value =
+          (slot < std::ssize(choices) ? choices[slot] : Choice()).*field;
+      std::memcpy(next, &value, sizeof(Field));
+    }
   }
   return buffer.AsCord();
 }
@@ -44,9 +49,13 @@ absl::StatusOr<v1::ForwardResponse> MakeReply(const RoutedBatch& routed,
     *reply.mutable_weights() = tensor(v1::DATA_TYPE_F32, routed.routing.slots(),
                                       Column(routed.routing, &Choice::weight));
   }
-  *reply.mutable_options() = routed.options;
+  *reply.mutable_options() = routed.plan.options;
   if (routed.capacity) reply.set_capacity(*routed.capacity);
-  reply.set_dropped(std::reduce(routed.dropped.begin(), routed.dropped.end()));
+  const Tally& tally = routed.tally;
+  reply.set_dropped(std::reduce(tally.dropped.begin(), tally.dropped.end()));
+  reply.set_rerouted(std::reduce(tally.rerouted.begin(), tally.rerouted.end()));
+  reply.set_moved(tally.moved);
+  if (form.with_stats) *reply.mutable_stats() = tally.ToStats();
   // The most that Protocol Buffers can hold, with room for a frame.
   constexpr size_t kMaxReplyBytes = (size_t{1} << 31) - 1024;
   if (const size_t bytes = reply.ByteSizeLong(); bytes > kMaxReplyBytes) {

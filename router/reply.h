@@ -13,11 +13,12 @@ namespace moegate {
 // How the caller wants its answer.
 struct ReplyForm {
   static ReplyForm Of(const v1::ForwardRequest& request) {
-    return {request.return_routing(),
+    return {request.return_routing(), request.return_stats(),
             !request.hidden_states().values().empty()};
   }
 
   bool with_routing = false;
+  bool with_stats = false;
   bool as_values = false;
 };
 

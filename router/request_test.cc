@@ -1,8 +1,10 @@
 // From a request to its parts and back, with no network.
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
+#include "base/status.h"
 #include "base/testing.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/cpu/vector_ops.h"
@@ -34,7 +36,16 @@ class RequestTest : public testing::Test {
     v1::ForwardRequest request;
     CHECK(google::protobuf::TextFormat::ParseFromString(
         absl::StrCat(first, second), &request));
-    return gate_.Route(request, defaults_, 6, pool_);
+    return Route(request, 6);
+  }
+
+  absl::StatusOr<RoutedBatch> Route(const v1::ForwardRequest& request,
+                                    int64_t max_slots) {
+    ASSIGN_OR_RETURN(RoutedBatch routed,
+                     gate_.Read(request, defaults_, max_slots));
+    RETURN_IF_ERROR(gate_.Route(
+        routed, [] { return std::vector<float>{0, 1, INFINITY, 0.5}; }, pool_));
+    return routed;
   }
 
   Arena arena_ = PageArena();
@@ -117,6 +128,56 @@ TEST_F(RequestTest, AnExpertNamedTwiceGetsBothWeights) {
   EXPECT_THAT(all.weights, ElementsAre(2, 5, 8));
 }
 
+// tests/routing_test.py checks the values. This takes the same paths under the
+// sanitizers.
+TEST_F(RequestTest, AnyOptionsAreRefusedOrAccountForEveryPair) {
+  const std::vector<std::string> options = {"routing: 'gshard'",
+                                            "routing: 'expert-choice'",
+                                            "top_p: 0.7",
+                                            "top_k: 4",
+                                            "min_k: 2",
+                                            "capacity: 2",
+                                            "capacity: 9223372036854775807",
+                                            "capacity_factor: 0.5",
+                                            "capacity_factor: 1e300",
+                                            "min_capacity: 3",
+                                            "capacity_scope: 'sequence'",
+                                            "priority: 'rank'",
+                                            "overflow: 'reroute'",
+                                            "renormalize: true",
+                                            "epsilon: 0.5",
+                                            "expert_dropout: 0.9",
+                                            "load_bias: 1"};
+  std::mt19937 random(1);
+  int routed_count = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    v1::ForwardRequest request;
+    for (int i = 0; i < 3; ++i)
+      CHECK(google::protobuf::TextFormat::MergeFromString(
+          options[random() % options.size()], request.mutable_options()));
+    const std::array<int64_t, 3> shape = {trial % 3, trial % 61, 2};
+    v1::Tensor& rows = *request.mutable_hidden_states() =
+        MakeTensor(v1::DATA_TYPE_F32, shape, {});
+    for (int64_t i = 0; i < shape[0] * shape[1] * 2; ++i)
+      rows.add_values(
+          std::ldexp(static_cast<float>(random() % 9) - 4, trial % 100));
+    const absl::StatusOr<RoutedBatch> routed = Route(request, 1000);
+    if (absl::IsInvalidArgument(routed.status())) continue;
+    ASSERT_THAT(routed, IsOk());
+    ++routed_count;
+    const auto sum = [](const std::vector<int64_t>& counts) {
+      return std::reduce(counts.begin(), counts.end());
+    };
+    ASSERT_EQ(sum(routed->tally.chosen),
+              sum(routed->tally.served) + sum(routed->tally.dropped));
+    ASSERT_EQ(routed->tally.served,
+              CountByExpert(routed->routing.choices(), 4));
+    for (const Choice& choice : routed->routing.choices())
+      ASSERT_TRUE(choice.weight >= 0 && choice.weight <= 1);
+  }
+  EXPECT_GT(routed_count, 1000);
+}
+
 TEST_F(RequestTest, AnEmptyBatchGivesAnEmptyAnswer) {
   const RoutedBatch routed = Unwrap(Route(
       "hidden_states { shape: [5, 0, 2] } options { capacity_factor: 1 }"));
@@ -166,7 +227,8 @@ TEST(PartsTest, AnySplitSumsToTheWholeInAnyOrderOfReplies) {
     }
     // Each row is a share of its own, on any service.
     std::vector<Share> shares;
-    for (int expert = 0; const int64_t rows : CountByExpert(routing, 4)) {
+    for (int expert = 0;
+         const int64_t rows : CountByExpert(routing.choices(), 4)) {
       for (int64_t row = 0; row < rows; ++row)
         shares.push_back({expert, static_cast<int>(random() % 3), 1});
       ++expert;

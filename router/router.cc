@@ -24,20 +24,13 @@ std::vector<LayerIdentity> Identities(
   return identities;
 }
 
-void AddCounts(const std::vector<int64_t>& counts,
-               const std::vector<prometheus::Counter*>& counters) {
-  for (size_t expert = 0; expert < counts.size(); ++expert) {
-    if (counts[expert] > 0)
-      counters[expert]->Increment(static_cast<double>(counts[expert]));
-  }
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Router>> Router::Create(
     const Checkpoint& checkpoint, RouterOptions options,
-    prometheus::Registry& registry) {
-  RETURN_IF_ERROR(CheckOptions(options.routing, checkpoint.layers().front()));
+    MetricsRegistry& registry) {
+  RETURN_IF_ERROR(
+      CheckRoutingFlags(options.routing, checkpoint.layers().front()));
   for (const Address& address : options.experts)
     RETURN_IF_ERROR(options.expert_access.CheckSafeFor(address));
   ASSIGN_OR_RETURN(Dialer dialer, Dialer::Create(options.expert_access));
@@ -56,20 +49,21 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Create(
 
 Router::Router(const Checkpoint& checkpoint, RouterOptions options,
                Dialer dialer, std::vector<Gate> gates,
-               std::vector<Fingerprint> fingerprints,
-               prometheus::Registry& registry)
+               std::vector<Fingerprint> fingerprints, MetricsRegistry& registry)
     : checkpoint_(checkpoint),
       options_(std::move(options)),
       gates_(std::move(gates)),
       fingerprints_(std::move(fingerprints)),
       checkpoint_id_(CheckpointId(fingerprints_)),
-      metrics_(registry, checkpoint.layers()),
+      metrics_(registry),
+      ledger_(std::make_shared<Ledger>(checkpoint.layers())),
       budget_(options_.max_in_flight_bytes),
       gate_threads_(options_.threads),
       services_(options_.experts, std::move(dialer),
                 Identities(checkpoint, fingerprints_), registry),
       fan_out_(services_, tasks_, metrics_, options_.replica_policy),
       tasks_(options_.threads) {
+  registry.Include(ledger_);
   for (const Layer& layer : checkpoint.layers())
     layer_numbers_.emplace(layer.name, layer_numbers_.size());
 }
@@ -126,10 +120,18 @@ void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
 
 void Router::Route(v1::ForwardRequest request, Passage passage) {
   if (passage.call->abandoned()) return Finish(passage, passage.call->reason());
-  absl::StatusOr<RoutedBatch> result = gates_[passage.layer].Route(
-      request, options_.routing, options_.max_request_bytes / 4, gate_threads_);
-  if (!result.ok()) return Finish(passage, result.status());
+  const Gate& gate = gates_[passage.layer];
+  absl::StatusOr<RoutedBatch> result =
+      gate.Read(request, options_.routing, options_.max_request_bytes / 4);
   request.Clear();
+  const absl::Status status =
+      !result.ok()
+          ? result.status()
+          : gate.Route(
+                *result,
+                [&] { return services_.view()->Busyness(passage.layer); },
+                gate_threads_);
+  if (!status.ok()) return Finish(passage, status);
   const auto routed = std::make_shared<const RoutedBatch>(*std::move(result));
   passage.routed = routed;
   passage.stage_start = metrics_.route_time.RecordSince(passage.arrival);
@@ -164,12 +166,7 @@ void Router::Combine(std::vector<Part> parts, Passage passage) {
   absl::StatusOr<v1::ForwardResponse> reply =
       MakeReply(routed, std::move(parts), passage.form);
   if (reply.ok()) {
-    const RouterMetrics::LayerCounters& counters =
-        metrics_.layers[passage.layer];
-    AddCounts(CountByExpert(routed.routing, gates_[passage.layer].experts()),
-              counters.tokens);
-    AddCounts(routed.dropped, counters.drops);
-    counters.requests->Increment();
+    ledger_->Add(passage.layer, routed.tally);
     metrics_.combine_time.RecordSince(passage.stage_start);
     metrics_.total_time.RecordSince(passage.arrival);
   }
@@ -213,16 +210,13 @@ v1::DescribeResponse Router::Describe() const {
   for (int number = 0; number < std::ssize(gates_); ++number) {
     v1::LayerStatus& layer = *description.add_layers();
     layer.set_name(checkpoint_.layers()[number].name);
-    layer.set_requests(
-        static_cast<int64_t>(metrics_.layers[number].requests->Value()));
+    const Tally tally = ledger_->Read(number);
+    layer.set_requests(tally.requests);
+    *layer.mutable_stats() = tally.ToStats();
     layer.set_num_experts(gates_[number].experts());
     layer.set_top_k(checkpoint_.layers()[number].rule.top_k);
     for (const int32_t expert : view->missing[number])
       layer.add_missing_experts(expert);
-    for (const auto* counter : metrics_.layers[number].tokens)
-      layer.add_expert_tokens(static_cast<int64_t>(counter->Value()));
-    for (const auto* counter : metrics_.layers[number].drops)
-      layer.add_expert_drops(static_cast<int64_t>(counter->Value()));
   }
   for (const PoolView::Service& service : view->services) {
     v1::ServiceStatus& status = *description.add_services() = service.status;

@@ -10,6 +10,7 @@
 #include "model/fingerprint.h"
 #include "router/fan_out.h"
 #include "router/gate.h"
+#include "router/ledger.h"
 #include "router/metrics.h"
 #include "router/reply.h"
 #include "router/router_options.h"
@@ -25,11 +26,11 @@ class Router final : public Handler<v1::ForwardRequest, v1::ForwardResponse> {
   // Reads the gates, and starts to connect. `registry` must outlive the result.
   static absl::StatusOr<std::unique_ptr<Router>> Create(
       const Checkpoint& checkpoint, RouterOptions options,
-      prometheus::Registry& registry);
+      MetricsRegistry& registry);
 
   Router(const Checkpoint& checkpoint, RouterOptions options, Dialer dialer,
          std::vector<Gate> gates, std::vector<Fingerprint> fingerprints,
-         prometheus::Registry& registry);
+         MetricsRegistry& registry);
   ~Router() override { services_.Close(); }
 
   void Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
@@ -73,6 +74,7 @@ class Router final : public Handler<v1::ForwardRequest, v1::ForwardResponse> {
   const std::string checkpoint_id_;
   absl::flat_hash_map<std::string, int> layer_numbers_;
   const RouterMetrics metrics_;
+  const std::shared_ptr<Ledger> ledger_;
   const Budget budget_;
   std::atomic<bool> draining_ = false;
   ThreadPool gate_threads_;

@@ -116,7 +116,7 @@ class GrpcRouterServer final : public RouterServer, public RouterService {
 absl::StatusOr<std::unique_ptr<RouterServer>> RouterServer::Start(
     const Checkpoint& checkpoint, const RouterOptions& options,
     const Address& address, const ServerAccess& access,
-    prometheus::Registry& registry) {
+    MetricsRegistry& registry) {
   ASSIGN_OR_RETURN(std::unique_ptr<Router> router,
                    Router::Create(checkpoint, options, registry));
   auto server =

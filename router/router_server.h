@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "model/checkpoint.h"
-#include "prometheus/registry.h"
 #include "router/router_options.h"
+#include "rpc/metrics.h"
 
 namespace moegate {
 
@@ -18,7 +18,7 @@ class RouterServer {
   static absl::StatusOr<std::unique_ptr<RouterServer>> Start(
       const Checkpoint& checkpoint, const RouterOptions& options,
       const Address& address, const ServerAccess& access,
-      prometheus::Registry& registry);
+      MetricsRegistry& registry);
 
   virtual ~RouterServer() = default;
 

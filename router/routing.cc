@@ -1,43 +1,31 @@
 #include "router/routing.h"
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 
 namespace moegate {
 
-int64_t ExpertCapacity(double factor, int64_t k, int64_t tokens, int experts) {
-  // Binary 1.1 is a little over eleven tenths, yet 1.1 * 10 must give 11 and
-  // not 12.
-  const double exact =
-      static_cast<double>(k * tokens) * factor / experts * (1 - 1e-14);
-  return static_cast<int64_t>(std::min(std::ceil(exact), 0x1p62));
+Routing::Routing(int64_t tokens, int64_t slots)
+    : slots_(slots), starts_(tokens + 1), choices_(tokens * slots) {
+  for (int64_t token = 0; token <= tokens; ++token)
+    starts_[token] = token * slots;
 }
 
-std::vector<int64_t> ApplyCapacity(int64_t capacity, int experts,
-                                   Routing& routing) {
-  std::vector<int64_t> dropped = CountByExpert(routing, experts);
-  std::vector<std::vector<Choice*>> contenders(experts);
-  for (Choice& choice : routing.choices()) {
-    if (choice.expert != kNoExpert && dropped[choice.expert] > capacity)
-      contenders[choice.expert].push_back(&choice);
+Routing::Routing(std::span<const int32_t> counts, std::vector<Choice> choices,
+                 int64_t least_slots)
+    : slots_(least_slots), choices_(std::move(choices)) {
+  starts_.reserve(counts.size() + 1);
+  for (const int64_t count : counts) {
+    starts_.push_back(starts_.back() + count);
+    slots_ = std::max(slots_, count);
   }
-  for (int expert = 0; expert < experts; ++expert) {
-    dropped[expert] = std::max<int64_t>(dropped[expert] - capacity, 0);
-    if (dropped[expert] == 0) continue;
-    std::vector<Choice*>& queue = contenders[expert];
-    std::ranges::nth_element(
-        queue, queue.begin() + capacity, [](const Choice* a, const Choice* b) {
-          return a->score != b->score ? a->score > b->score : a < b;
-        });
-    for (Choice* loser : std::span(queue).subspan(capacity)) *loser = {};
-  }
-  return dropped;
 }
 
-std::vector<int64_t> CountByExpert(const Routing& routing, int experts) {
+std::vector<int64_t> CountByExpert(std::span<const Choice> choices,
+                                   int experts) {
   std::vector<int64_t> counts(experts);
-  for (const Choice& choice : routing.choices()) {
-    if (choice.expert != kNoExpert) ++counts[choice.expert];
+  for (const Choice& choice : choices) {
+    if (choice.runs()) ++counts[choice.expert];
   }
   return counts;
 }

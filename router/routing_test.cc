@@ -6,8 +6,11 @@
 #include <random>
 
 #include "base/testing.h"
+#include "kernels/cpu/vector_ops.h"
+#include "router/capacity.h"
 #include "router/link_estimate.h"
 #include "router/selection.h"
+#include "router/weights.h"
 
 namespace moegate {
 namespace {
@@ -16,18 +19,31 @@ using testing::ElementsAre;
 using testing::FieldsAre;
 using testing::FloatNear;
 
+// One token through the steps of top-k routing.
+std::vector<Choice> Choose(const GateRule& rule, std::vector<float> logits,
+                           const Shifts& shifts = {}) {
+  std::vector<float> scores = logits;
+  rule.score == GateRule::Score::kSigmoid ? Sigmoid(scores) : Softmax(scores);
+  const RoutingPlan plan = {.min_k = rule.top_k, .max_k = rule.top_k};
+  Selector selector(rule, plan, shifts);
+  selector.Select({logits, scores}, Chance(0));
+  Routing routing(std::array{static_cast<int32_t>(selector.chosen().size())},
+                  {selector.chosen().begin(), selector.chosen().end()}, 0);
+  FinishWeights(rule, plan, routing);
+  return {routing.choices().begin(), routing.choices().end()};
+}
+
+auto Weighs(int32_t expert, float weight) {
+  return FieldsAre(expert, FloatNear(weight, 1e-6), testing::_, false);
+}
+
 TEST(SelectorTest, WeighsByProbabilityAndBreaksTiesToTheLowerId) {
-  for (const bool renormalize : {false, true}) {
-    std::vector logits = {0.0F, std::log(2.0F), std::log(5.0F), std::log(2.0F)};
-    std::vector<Choice> chosen(2);
-    Selector({2, renormalize}, {}).Select(logits, chosen);
-    const float sum = renormalize ? 0.7F : 1;
-    EXPECT_THAT(
-        chosen,
-        ElementsAre(
-            FieldsAre(2, FloatNear(0.5F / sum, 1e-6), FloatNear(0.5, 1e-6)),
-            FieldsAre(1, FloatNear(0.2F / sum, 1e-6), FloatNear(0.2, 1e-6))));
-  }
+  const std::vector logits = {0.0F, std::log(2.0F), std::log(5.0F),
+                              std::log(2.0F)};
+  EXPECT_THAT(Choose({2, false}, logits),
+              ElementsAre(Weighs(2, 0.5), Weighs(1, 0.2)));
+  EXPECT_THAT(Choose({2, true}, logits),
+              ElementsAre(Weighs(2, 5.0 / 7), Weighs(1, 2.0 / 7)));
 }
 
 TEST(SelectorTest, AgreesWithAStableSort) {
@@ -40,10 +56,9 @@ TEST(SelectorTest, AgreesWithAStableSort) {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(),
                              [&](int expert) { return logits[expert]; });
-    std::vector<Choice> chosen(1 + random() % logits.size());
-    Selector({}, {}).Select(logits, chosen);
-    for (size_t i = 0; i < chosen.size(); ++i)
-      ASSERT_EQ(chosen[i].expert, order[i]);
+    const int k = static_cast<int>(1 + random() % logits.size());
+    const std::vector<Choice> chosen = Choose({k}, logits);
+    for (int i = 0; i < k; ++i) ASSERT_EQ(chosen.at(i).expert, order[i]);
   }
 }
 
@@ -51,76 +66,58 @@ TEST(SelectorTest, TheBiasChoosesGroupsAndExpertsButDoesNotWeigh) {
   // Every score is a half. With the bias, group 0 has the best expert and group
   // 1 the best pair, and every key is negative.
   const std::vector<float> bias = {-1, -9, -9, -3, -9, -2};
-  const GateRule rule = {.renormalize = true,
+  const GateRule rule = {.top_k = 2,
+                         .renormalize = true,
                          .score = GateRule::Score::kSigmoid,
                          .scale = 3,
                          .groups = 2,
                          .group_leaders = 2};
-  std::vector<Choice> chosen(2);
-  Selector(rule, bias).Select(std::vector<float>(6), chosen);
-  EXPECT_THAT(chosen,
-              ElementsAre(FieldsAre(5, 1.5, 0.5), FieldsAre(3, 1.5, 0.5)));
+  EXPECT_THAT(Choose(rule, std::vector<float>(6), {bias}),
+              ElementsAre(Weighs(5, 1.5), Weighs(3, 1.5)));
+  EXPECT_THAT(Choose(rule, std::vector<float>(6),
+                     {.bias = bias, .load = {0, 0, 0, kNever, kNever, kNever}}),
+              ElementsAre(Weighs(0, 1.5), Weighs(1, 1.5)));
 }
 
 TEST(SelectorTest, TheSparseMixerSharesWeightOnlyBetweenNearLogits) {
-  Selector selector({.score = GateRule::Score::kSparseMixer, .jitter = 0.01F},
-                    {});
-  std::vector<Choice> chosen(2);
-  selector.Select(std::vector<float>{5, 1, 5, 4}, chosen);
-  EXPECT_THAT(chosen, ElementsAre(FieldsAre(0, 0.5, testing::_),
-                                  FieldsAre(2, 1, testing::_)));
-  selector.Select(std::vector<float>{0, 0, 0, -1}, chosen);
-  EXPECT_THAT(chosen, ElementsAre(FieldsAre(0, 1.0F / 3, testing::_),
-                                  FieldsAre(1, 0.5, testing::_)));
+  const GateRule rule = {
+      .top_k = 2, .score = GateRule::Score::kSparseMixer, .jitter = 0.01F};
+  EXPECT_THAT(Choose(rule, {5, 1, 5, 4}),
+              ElementsAre(Weighs(0, 0.5), Weighs(2, 1)));
+  EXPECT_THAT(Choose(rule, {0, 0, 0, -1}),
+              ElementsAre(Weighs(0, 1.0 / 3), Weighs(1, 0.5)));
+}
+
+TEST(SelectorTest, LoadMovesATokenOnlyWithinTheBiasAndDoesNotWeigh) {
+  const std::vector logits = {std::log(5.0F), std::log(3.0F), std::log(2.0F)};
+  const auto under = [&](std::vector<float> busyness, double bias) {
+    return Choose({1}, logits, {.load = LoadShifts(busyness, bias)});
+  };
+  EXPECT_THAT(under({1, 0, 0}, 0.19), ElementsAre(Weighs(0, 0.5)));
+  EXPECT_THAT(under({1, 0, 0}, 0.21), ElementsAre(Weighs(1, 0.3)));
+  EXPECT_THAT(under({1, 0.5, 0.5}, 0.21), ElementsAre(Weighs(0, 0.5)));
+  EXPECT_THAT(under({INFINITY, INFINITY, 1}, 1e-9),
+              ElementsAre(Weighs(2, 0.2)));
 }
 
 TEST(CapacityTest, IsTheCeilingOfTheDecimalFormula) {
-  EXPECT_EQ(ExpertCapacity(1.25, 2, 10, 8), 4);
-  EXPECT_EQ(ExpertCapacity(1e-9, 1, 1, 8), 1);
-  EXPECT_EQ(ExpertCapacity(1, 2, 0, 8), 0);
-  EXPECT_GT(ExpertCapacity(1e308, 8, 1000, 8), 1000);
+  EXPECT_EQ(ScaledShare(1.25, 20, 8), 4);
+  EXPECT_EQ(ScaledShare(1e-9, 1, 8), 1);
+  EXPECT_EQ(ScaledShare(1, 0, 8), 0);
+  EXPECT_GT(ScaledShare(1e308, 8000, 8), 1000);
   for (int hundredths = 1; hundredths < 300; ++hundredths) {
-    for (int tokens = 1; tokens < 500; ++tokens) {
-      ASSERT_EQ(ExpertCapacity(hundredths / 100.0, 2, tokens, 8),
-                (hundredths * 2 * tokens + 799) / 800);
-    }
+    for (int pairs = 1; pairs < 1000; ++pairs)
+      ASSERT_EQ(ScaledShare(hundredths / 100.0, pairs, 8),
+                (hundredths * pairs + 799) / 800);
   }
 }
 
-TEST(CapacityTest, KeepsTheHighestScoresThenTheEarliestTokens) {
-  std::mt19937 random(2);
-  for (int trial = 0; trial < 200; ++trial) {
-    constexpr int kExperts = 6;
-    Routing before(1 + trial % 40, 2);
-    for (int64_t token = 0; token < before.tokens(); ++token) {
-      if (random() % 5 == 0) continue;
-      for (int32_t slot = 0; slot < 2; ++slot) {
-        before.of(token)[slot] = {3 * slot + static_cast<int32_t>(random() % 3),
-                                  static_cast<float>(random() % 9 + 1),
-                                  static_cast<float>(random() % 4)};
-      }
-    }
-    const auto capacity = static_cast<int64_t>(random() % 10);
-    Routing after = before;
-    const std::vector<int64_t> dropped =
-        ApplyCapacity(capacity, kExperts, after);
-
-    std::vector<int64_t> expected_drops(kExperts);
-    for (size_t i = 0; const Choice& choice : before.choices()) {
-      const int64_t ahead =
-          std::ranges::count_if(before.choices(), [&](const Choice& other) {
-            return other.expert == choice.expert &&
-                   (other.score > choice.score ||
-                    (other.score == choice.score && &other < &choice));
-          });
-      const bool drops = choice.expert != kNoExpert && ahead >= capacity;
-      if (drops) ++expected_drops[choice.expert];
-      ASSERT_THAT(after.choices()[i++],
-                  FieldsAre(drops ? kNoExpert : choice.expert,
-                            drops ? 0 : choice.weight, testing::_));
-    }
-    ASSERT_EQ(dropped, expected_drops);
-  }
+TEST(CapacityTest, KeysOrderScoresOfEitherSign) {
+  const std::vector keys = {BestFirst(3e38F, 9), BestFirst(1, 0),
+                            BestFirst(1, 1),     BestFirst(-0.0F, 2),
+                            BestFirst(0, 3),     BestFirst(-1e-40F, 0),
+                            BestFirst(-2, 0)};
+  EXPECT_TRUE(std::ranges::is_sorted(keys));
 }
 
 TEST(LinkEstimateTest, CountsOwnWorkOnceAndLetsShortWorkIgnoreLong) {

@@ -2,64 +2,100 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <functional>
 
 #include "kernels/cpu/vector_ops.h"
+#include "router/weights.h"
 
 namespace moegate {
 namespace {
 
-constexpr float kNever = -std::numeric_limits<float>::infinity();
+using Method = RoutingPlan::Method;
 
-// Fills `best` with the positions of the highest keys, and the keys as scores.
-void TakeBest(std::span<const float> keys, std::span<Choice> best) {
-  size_t filled = 0;
-  for (int32_t position = 0; position < std::ssize(keys); ++position) {
-    const float key = keys[position];
-    if (filled == best.size() && key <= best.back().score) continue;
-    filled = std::min(filled + 1, best.size());
-    size_t place = filled - 1;
-    for (; place > 0 && key > best[place - 1].score; --place)
-      best[place] = best[place - 1];
-    best[place] = {.expert = position, .score = key};
-  }
+// The families of a token's random numbers.
+enum Draw : uint8_t { kExplore, kSecond, kExpertOrder, kGroupOrder };
+
+void Add(std::span<const float> shifts, std::span<float> keys) {
+  for (size_t expert = 0; expert < shifts.size(); ++expert)
+    keys[expert] += shifts[expert];
 }
 
-// The last of `chosen`'s share of a softmax over the experts not chosen before
-// it whose logits are near its own.
-float SparseMixerWeight(std::span<const float> logits,
-                        std::span<const Choice> chosen, float jitter) {
-  const float own = logits[chosen.back().expert];
-  const std::span earlier = chosen.first(chosen.size() - 1);
-  float sum = 0;
-  for (int32_t expert = 0; expert < std::ssize(logits); ++expert) {
-    const float logit = logits[expert];
-    // 0 / 0 is not far.
-    const bool far =
-        (own - logit) / std::max(std::abs(logit), own) > 2 * jitter;
-    if (!far && std::ranges::count(earlier, expert, &Choice::expert) == 0)
-      sum += std::exp(logit - own);
-  }
-  return 1 / sum;
+bool IsBarred(std::span<const float> shifts, size_t expert) {
+  return !shifts.empty() && shifts[expert] == kNever;
 }
 
 }  // namespace
 
-void Selector::Select(std::span<const float> logits, std::span<Choice> chosen) {
-  Score(logits);
-  if (rule_.top_groups < rule_.groups) RestrictToBestGroups();
-  TakeBest(keys_, chosen);
-  Weigh(logits, chosen);
+std::vector<float> DropoutShifts(int experts, double probability, int least,
+                                 Chance chance) {
+  if (probability == 0) return {};
+  std::vector<float> shifts(experts);
+  for (int expert = 0; expert < experts; ++expert)
+    shifts[expert] = chance.Uniform(expert);
+  std::vector<float> draws = shifts;
+  std::ranges::nth_element(draws, draws.begin() + least - 1, std::greater());
+  for (float& shift : shifts)
+    shift = shift < probability && shift < draws[least - 1] ? kNever : 0;
+  return shifts;
 }
 
-void Selector::Score(std::span<const float> logits) {
-  scores_.assign(logits.begin(), logits.end());
-  rule_.score == GateRule::Score::kSigmoid ? Sigmoid(scores_)
-                                           : Softmax(scores_);
-  // Logits order the experts as their scores do, and never saturate into ties.
-  keys_.assign(logits.begin(), logits.end());
-  for (size_t expert = 0; expert < selection_bias_.size(); ++expert)
-    keys_[expert] = scores_[expert] + selection_bias_[expert];
+std::vector<float> LoadShifts(std::span<const float> busyness,
+                              double load_bias) {
+  const auto [least, most] = std::ranges::minmax(busyness);
+  if (least == most) return {};
+  std::vector<float> shifts;
+  for (const float busy : busyness)
+    shifts.push_back(static_cast<float>(load_bias * (least - busy)));
+  return shifts;
+}
+
+bool Selector::Explores(Chance chance) const {
+  return plan_.options.epsilon() > 0 &&
+         chance.Uniform(kExplore) < plan_.options.epsilon();
+}
+
+bool Selector::ChooseGroups(std::span<const float> logits, Chance chance,
+                            std::span<int32_t> groups) {
+  RankGroups(logits, chance, /*with_load=*/false, groups);
+  if (shifts_.load.empty()) return false;
+  without_load_.assign(groups.begin(), groups.end());
+  RankGroups(logits, chance, /*with_load=*/true, groups);
+  return !std::ranges::is_permutation(groups, without_load_);
+}
+
+// Groups with an expert that can be chosen come first.
+void Selector::RankGroups(std::span<const float> logits, Chance chance,
+                          bool with_load, std::span<int32_t> groups) {
+  const std::span<const float> load =
+      with_load ? shifts_.load : std::span<const float>();
+  const size_t size =
+      std::max(shifts_.dropout.size(), load.size()) / logits.size();
+  const bool explores = Explores(chance);
+  group_keys_.assign(logits.begin(), logits.end());
+  for (size_t group = 0; group < logits.size(); ++group) {
+    if (explores) group_keys_[group] = chance.For(kGroupOrder).Uniform(group);
+    bool is_open = size == 0;
+    for (size_t expert = group * size; expert < (group + 1) * size && !is_open;
+         ++expert)
+      is_open = !IsBarred(shifts_.dropout, expert) && !IsBarred(load, expert);
+    if (!is_open) group_keys_[group] = std::numeric_limits<float>::lowest();
+  }
+  for (int32_t previous = -1; int32_t& group : groups)
+    previous = group = NextLargest(group_keys_, previous);
+}
+
+void Selector::Rank(const TokenScores& token, bool with_load) {
+  keys_.assign(token.logits.begin(), token.logits.end());
+  if (with_load || !shifts_.bias.empty()) {
+    for (size_t expert = 0; expert < keys_.size(); ++expert)
+      keys_[expert] =
+          token.scores[expert] + (keys_[expert] == kNever ? kNever : 0);
+  }
+  Add(shifts_.bias, keys_);
+  Add(shifts_.dropout, keys_);
+  if (with_load) Add(shifts_.load, keys_);
+  if (!rule_.hierarchical && rule_.top_groups < rule_.groups)
+    RestrictToBestGroups();
 }
 
 void Selector::RestrictToBestGroups() {
@@ -69,33 +105,140 @@ void Selector::RestrictToBestGroups() {
   };
   group_keys_.resize(rule_.groups);
   for (int group = 0; group < rule_.groups; ++group) {
-    std::array<Choice, 2> leaders;  // a place that is not filled adds zero
-    TakeBest(keys_of(group), std::span(leaders).first(rule_.group_leaders));
-    group_keys_[group] = leaders[0].score + leaders[1].score;
+    float best = kNever;
+    float second = kNever;
+    for (const float key : keys_of(group)) {
+      second = std::max(second, std::min(best, key));
+      best = std::max(best, key);
+    }
+    group_keys_[group] =
+        best + (rule_.group_leaders == 1 || second == kNever ? 0 : second);
   }
-  best_groups_.resize(rule_.top_groups);
-  TakeBest(group_keys_, best_groups_);
+  int32_t last = -1;
+  for (int taken = 0; taken < rule_.top_groups; ++taken) {
+    last = NextLargest(group_keys_, last);
+    if (last < 0) return;
+  }
   for (int group = 0; group < rule_.groups; ++group) {
-    if (std::ranges::count(best_groups_, group, &Choice::expert) == 0)
+    if (group_keys_[group] < group_keys_[last] ||
+        (group_keys_[group] == group_keys_[last] && group > last))
       std::ranges::fill(keys_of(group), kNever);
   }
 }
 
-void Selector::Weigh(std::span<const float> logits,
-                     std::span<Choice> chosen) const {
-  float sum = 1e-20F;  // sigmoids may all be zero
-  for (size_t i = 0; i < chosen.size(); ++i) {
-    Choice& choice = chosen[i];
-    choice.score = scores_[choice.expert];
-    choice.weight =
-        rule_.score == GateRule::Score::kSparseMixer
-            ? SparseMixerWeight(logits, chosen.first(i + 1), rule_.jitter)
-            : choice.score;
-    sum += choice.weight;
+bool Selector::Select(const TokenScores& token, Chance chance) {
+  Choose(token, chance, /*with_load=*/false);
+  if (shifts_.load.empty()) return false;
+  without_load_.clear();
+  for (const Choice& choice : chosen_) {
+    if (choice.runs()) without_load_.push_back(choice.expert);
   }
-  for (Choice& choice : chosen)
-    choice.weight =
-        (rule_.renormalize ? choice.weight / sum : choice.weight) * rule_.scale;
+  Choose(token, chance, /*with_load=*/true);
+  if (chosen_.empty()) {
+    // Nobody serves any of its experts, so the request will fail and name them.
+    Choose(token, chance, /*with_load=*/false);
+    return false;
+  }
+  return std::ranges::count_if(chosen_, &Choice::runs) !=
+             std::ssize(without_load_) ||
+         std::ranges::any_of(chosen_, [&](const Choice& choice) {
+           return choice.runs() &&
+                  std::ranges::find(without_load_, choice.expert) ==
+                      without_load_.end();
+         });
+}
+
+void Selector::Choose(const TokenScores& token, Chance chance, bool with_load) {
+  Rank(token, with_load);
+  plan_.method == Method::kTopP ? TakeUpToTopP(token)
+                                : TakeCount(token, plan_.max_k);
+  const bool own_second = plan_.method == Method::kTopK && chosen_.size() == 2;
+  if (Explores(chance)) {
+    Explore(token, chance, with_load);
+  } else if (own_second && rule_.second == GateRule::Second::kSampled) {
+    SampleSecond(token, chance);
+  }
+  Weigh(rule_, plan_.method, token, chosen_);
+  if (chosen_.size() != 2) return;
+  Choice& second = chosen_.back();
+  if (plan_.method == Method::kGShard)
+    second.withdrawn = chance.Uniform(kSecond) >= 2 * second.weight;
+  if (own_second && rule_.second == GateRule::Second::kKeptAtRandom)
+    second.withdrawn = chance.Uniform(kSecond) >= 2 * second.score;
+}
+
+void Selector::TakeBest(const TokenScores& token, size_t first, size_t size,
+                        size_t count) {
+  const std::span keys = std::span(keys_).subspan(first, size);
+  for (int32_t place = -1; count > 0; --count) {
+    place = NextLargest(keys, place);
+    if (place < 0) return;
+    chosen_.push_back({.expert = static_cast<int32_t>(first + place),
+                       .score = token.scores[first + place]});
+  }
+}
+
+void Selector::TakeCount(const TokenScores& token, size_t count) {
+  chosen_.clear();
+  if (!rule_.hierarchical || plan_.method != Method::kTopK)
+    return TakeBest(token, 0, keys_.size(), count);
+  const size_t size = keys_.size() / rule_.groups;
+  for (size_t first = 0; first < keys_.size(); first += size) {
+    if (token.logits[first] != kNever)
+      TakeBest(token, first, size, plan_.max_k / rule_.top_groups);
+  }
+  std::ranges::sort(chosen_, {}, [&](const Choice& choice) {
+    return BestFirst(keys_[choice.expert], choice.expert);
+  });
+}
+
+void Selector::TakeUpToTopP(const TokenScores& token) {
+  // Rounding may take the sum of all past 1.
+  const double top_p = plan_.options.top_p();
+  const double enough = top_p < 1 ? top_p * token.total : HUGE_VAL;
+  chosen_.clear();
+  double sum = 0;
+  for (int32_t expert = -1;
+       std::ssize(chosen_) < (sum > enough ? plan_.min_k : plan_.max_k);) {
+    expert = NextLargest(keys_, expert);
+    if (expert < 0) return;
+    sum += chosen_
+               .emplace_back(
+                   Choice{.expert = expert, .score = token.scores[expert]})
+               .score;
+  }
+}
+
+// As many experts as the gate chose, in a random order that ignores a flat
+// gate's groups.
+void Selector::Explore(const TokenScores& token, Chance chance,
+                       bool with_load) {
+  const Chance order = chance.For(kExpertOrder);
+  for (size_t expert = 0; expert < keys_.size(); ++expert) {
+    const bool barred = token.logits[expert] == kNever ||
+                        IsBarred(shifts_.dropout, expert) ||
+                        (with_load && IsBarred(shifts_.load, expert));
+    keys_[expert] = barred ? kNever : order.Uniform(expert);
+  }
+  TakeCount(token, chosen_.size());
+}
+
+void Selector::SampleSecond(const TokenScores& token, Chance chance) {
+  const auto mass = [&](int32_t expert) {
+    return expert == chosen_.front().expert || keys_[expert] == kNever
+               ? 0
+               : token.scores[expert];
+  };
+  double left = 0;
+  for (int32_t expert = 0; expert < std::ssize(keys_); ++expert)
+    left += mass(expert);
+  left *= chance.Uniform(kSecond);
+  for (int32_t expert = 0; expert < std::ssize(keys_); ++expert) {
+    left -= mass(expert);
+    if (left >= 0) continue;
+    chosen_.back() = {.expert = expert, .score = token.scores[expert]};
+    return;
+  }
 }
 
 }  // namespace moegate

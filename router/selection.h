@@ -1,40 +1,79 @@
 #ifndef MOEGATE_ROUTER_SELECTION_H_
 #define MOEGATE_ROUTER_SELECTION_H_
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
 #include "model/layer.h"
+#include "router/chance.h"
+#include "router/options.h"
 #include "router/routing.h"
+#include "router/scorer.h"
 
 namespace moegate {
 
-// Turns one token's logits into its choices, in four steps: score, restrict to
-// groups, take the best, weigh. It keeps scratch space, so each thread has its
-// own.
+// What shifts the experts' keys in one request. Each is by expert, or empty.
+struct Shifts {
+  // The checkpoint's.
+  std::span<const float> bias;
+  // kNever for an expert that is left out, and otherwise zero.
+  std::vector<float> dropout;
+  // From -load_bias to zero, or kNever for an expert that nobody serves.
+  std::vector<float> load;
+};
+
+// Drops each expert with `probability`, but never one of the `least` with the
+// highest draws.
+std::vector<float> DropoutShifts(int experts, double probability, int least,
+                                 Chance chance);
+// `busyness` is from 0 to 1, or infinite for an expert that nobody serves. Even
+// load gives no shifts.
+std::vector<float> LoadShifts(std::span<const float> busyness,
+                              double load_bias);
+
+// The steps between a token's scores and its choices: rank, restrict, select.
+// It keeps scratch space, so each thread has its own. Its arguments must
+// outlive it.
 class Selector {
  public:
-  // `selection_bias` is [experts], or empty. It must outlive the selector.
-  Selector(const GateRule& rule, std::span<const float> selection_bias)
-      : rule_(rule), selection_bias_(selection_bias) {}
+  Selector(const GateRule& rule, const RoutingPlan& plan, const Shifts& shifts)
+      : rule_(rule), plan_(plan), shifts_(shifts) {}
 
-  // Fills `chosen` with the best experts, best first; a tie goes to the lower
-  // id. `logits` are finite, and `chosen` is no longer than the eligible
-  // experts.
-  void Select(std::span<const float> logits, std::span<Choice> chosen);
+  // The groups of a hierarchical gate. Returns whether load changed them.
+  bool ChooseGroups(std::span<const float> logits, Chance chance,
+                    std::span<int32_t> groups);
+
+  // Makes keys(). For Expert Choice nothing more is needed.
+  void Rank(const TokenScores& token, bool with_load = false);
+  // Makes keys() and chosen(). Returns whether load changed the choice.
+  bool Select(const TokenScores& token, Chance chance);
+
+  // By expert: the order of preference, in which kNever is out of bounds.
+  std::span<const float> keys() const { return keys_; }
+  // Best first, and weighed; a tie goes to the lower id.
+  std::span<const Choice> chosen() const { return chosen_; }
 
  private:
-  void Score(std::span<const float> logits);
+  void RankGroups(std::span<const float> logits, Chance chance, bool with_load,
+                  std::span<int32_t> groups);
   void RestrictToBestGroups();
-  void Weigh(std::span<const float> logits, std::span<Choice> chosen) const;
+  void Choose(const TokenScores& token, Chance chance, bool with_load);
+  void TakeBest(const TokenScores& token, size_t first, size_t size,
+                size_t count);
+  void TakeCount(const TokenScores& token, size_t count);
+  void TakeUpToTopP(const TokenScores& token);
+  void Explore(const TokenScores& token, Chance chance, bool with_load);
+  void SampleSecond(const TokenScores& token, Chance chance);
+  bool Explores(Chance chance) const;
 
-  const GateRule rule_;
-  const std::span<const float> selection_bias_;
-  // By expert: its probability, and what it is ranked by.
-  std::vector<float> scores_;
+  const GateRule& rule_;
+  const RoutingPlan& plan_;
+  const Shifts& shifts_;
   std::vector<float> keys_;
   std::vector<float> group_keys_;
-  std::vector<Choice> best_groups_;
+  std::vector<Choice> chosen_;
+  std::vector<int32_t> without_load_;
 };
 
 }  // namespace moegate

@@ -141,6 +141,11 @@ bool ServiceLink::Reserve(absl::Time request_start, absl::Time now) {
   return estimate_.Reserve(request_start, now);
 }
 
+float ServiceLink::Busyness() const {
+  const absl::MutexLock lock(mutex_);
+  return IsSilent() ? 1 : estimate_.Busyness();
+}
+
 v1::Load ServiceLink::load() const {
   const absl::MutexLock lock(mutex_);
   return estimate_.load();

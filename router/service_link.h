@@ -61,6 +61,8 @@ class ServiceLink : public std::enable_shared_from_this<ServiceLink> {
   Outlook Look(bool for_long_work, absl::Time request_start, absl::Time now,
                uint64_t turn, double chance) const;
   bool Reserve(absl::Time request_start, absl::Time now);
+  // See LinkEstimate::Busyness. A silent service has 1.
+  float Busyness() const;
   v1::Load load() const;
   bool idle() const;
 

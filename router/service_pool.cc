@@ -1,6 +1,7 @@
 #include "router/service_pool.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -25,6 +26,20 @@ void LogChange(const v1::ServiceStatus& status) {
 }
 
 }  // namespace
+
+std::vector<float> PoolView::Busyness(int layer) const {
+  std::vector<float> by_service;
+  by_service.reserve(services.size());
+  for (const Service& service : services)
+    by_service.push_back(service.link->Busyness());
+  std::vector<float> by_expert(routed_experts,
+                               std::numeric_limits<float>::infinity());
+  for (int expert = 0; expert < routed_experts; ++expert) {
+    for (const int holder : holders[layer][expert])
+      by_expert[expert] = std::min(by_expert[expert], by_service[holder]);
+  }
+  return by_expert;
+}
 
 ServicePool::ServicePool(const std::vector<Address>& entries, Dialer dialer,
                          std::vector<LayerIdentity> layers,
@@ -166,6 +181,7 @@ v1::ServiceStatus ServicePool::StatusOf(
 void ServicePool::Rebuild() {
   const absl::MutexLock lock(mutex_);
   auto view = std::make_shared<PoolView>();
+  view->routed_experts = layers_.front().experts;
   for (const LayerIdentity& layer : layers_)
     view->holders.emplace_back(layer.experts + (layer.has_shared ? 1 : 0));
   for (int index = 0; index < std::ssize(links_); ++index) {

@@ -33,7 +33,12 @@ struct PoolView {
     v1::ServiceStatus status;  // without the load
   };
 
+  // By routed expert: that of its idlest holder now, from 0 to 1, or infinity
+  // if it has none.
+  std::vector<float> Busyness(int layer) const;
+
   std::vector<Service> services;
+  int routed_experts = 0;
   // [layer][expert]: indices of the ready services that hold it, ascending.
   std::vector<std::vector<std::vector<int>>> holders;
   // By layer: the routed experts with no holder.

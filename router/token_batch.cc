@@ -40,14 +40,19 @@ absl::Status ReadActivations(const v1::Tensor& tensor, TokenBatch& batch) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<double>> OneForEachToken(const v1::Tensor& tensor,
+                                                    const TokenBatch& batch) {
+  RETURN_IF_ERROR(CheckTensor(tensor));
+  if (MatchesTokens(tensor.shape(), batch)) return Numbers(tensor);
+  return InvalidArgument("shape is ", FormatShape(tensor.shape()),
+                         " but the tokens' is ",
+                         FormatShape(batch.token_shape));
+}
+
 absl::Status ReadMask(const v1::Tensor& mask, TokenBatch& batch) {
-  RETURN_IF_ERROR(CheckTensor(mask));
-  if (!MatchesTokens(mask.shape(), batch)) {
-    return InvalidArgument("shape is ", FormatShape(mask.shape()),
-                           " but the tokens' is ",
-                           FormatShape(batch.token_shape));
-  }
-  for (int64_t token = 0; const double value : Numbers(mask)) {
+  ASSIGN_OR_RETURN(const std::vector<double> values,
+                   OneForEachToken(mask, batch));
+  for (int64_t token = 0; const double value : values) {
     // An additive attention mask, whose 0 means the opposite, is caught here.
     if (!(value >= 0))
       return InvalidArgument(batch.RowName(token), " is ", value,
@@ -86,6 +91,37 @@ absl::StatusOr<TokenBatch> ReadTokens(const v1::ForwardRequest& request,
     }
   }
   return batch;
+}
+
+absl::Status ReadModalities(const v1::ForwardRequest& request, int64_t count,
+                            TokenBatch& batch) {
+  const bool supplied = request.has_expert_ids() || request.has_weights();
+  if (!request.has_modality()) {
+    return count == 0 || supplied ? absl::OkStatus()
+                                  : InvalidArgument(
+                                        "modality is missing: this checkpoint "
+                                        "needs one for each token, from 0 to ",
+                                        count - 1);
+  }
+  if (supplied)
+    return InvalidArgument("modality cannot be combined with expert_ids");
+  if (count == 0)
+    return InvalidArgument(
+        "modality is given, but this checkpoint has no modality_experts");
+  ASSIGN_OR_RETURN(
+      const std::vector<double> values,
+      WithContext(OneForEachToken(request.modality(), batch), "modality"));
+  batch.modalities.resize(values.size());
+  for (int64_t token = 0; token < batch.tokens(); ++token) {
+    if (!batch.unmasked[token]) continue;
+    const double value = values[token];
+    if (!(value >= 0 && value < static_cast<double>(count) &&
+          value == std::floor(value)))
+      return InvalidArgument("modality: ", batch.RowName(token), " has ", value,
+                             ", but modalities are from 0 to ", count - 1);
+    batch.modalities[token] = static_cast<uint8_t>(value);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Routing> ReadRouting(const v1::ForwardRequest& request,

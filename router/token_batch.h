@@ -35,10 +35,17 @@ struct TokenBatch {
   // Unmasked rows are finite.
   Buffer values;
   std::vector<bool> unmasked;
+  // By token, if the layer has modalities.
+  std::vector<uint8_t> modalities;
 };
 
 absl::StatusOr<TokenBatch> ReadTokens(const v1::ForwardRequest& request,
                                       int64_t hidden);
+
+// Reads `modality`, which a request must have just when the gate needs it. The
+// layer has `count` of them.
+absl::Status ReadModalities(const v1::ForwardRequest& request, int64_t count,
+                            TokenBatch& batch);
 
 // The routing in `expert_ids` and `weights`, with the weights as scores. Masked
 // tokens get none, and an expert named twice gets the sum of its weights.

@@ -7,6 +7,22 @@
 
 namespace moegate {
 
+void MetricsRegistry::Include(
+    std::weak_ptr<const prometheus::Collectable> source) {
+  const absl::MutexLock lock(sources_mutex_);
+  sources_.push_back(std::move(source));
+}
+
+std::vector<prometheus::MetricFamily> MetricsRegistry::Collect() const {
+  std::vector<prometheus::MetricFamily> families = Registry::Collect();
+  const absl::ReaderMutexLock lock(sources_mutex_);
+  for (const auto& weak : sources_) {
+    if (const auto source = weak.lock())
+      std::ranges::move(source->Collect(), std::back_inserter(families));
+  }
+  return families;
+}
+
 absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
     const Address& address,
     const std::shared_ptr<prometheus::Registry>& registry) {

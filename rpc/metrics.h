@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "prometheus/counter.h"
 #include "prometheus/exposer.h"
@@ -17,6 +18,21 @@
 #include "rpc/address.h"
 
 namespace moegate {
+
+// A registry that also collects from objects that keep their own figures.
+// Thread-safe.
+class MetricsRegistry final : public prometheus::Registry {
+ public:
+  // It is asked for as long as it exists.
+  void Include(std::weak_ptr<const prometheus::Collectable> source);
+
+  std::vector<prometheus::MetricFamily> Collect() const override;
+
+ private:
+  mutable absl::Mutex sources_mutex_;
+  std::vector<std::weak_ptr<const prometheus::Collectable>> sources_
+      ABSL_GUARDED_BY(sources_mutex_);
+};
 
 // Serves a registry at /metrics until it is destroyed.
 class MetricsEndpoint {

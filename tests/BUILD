@@ -36,6 +36,26 @@ filegroup(
     "reference_test",
 ]]
 
+pytest_test(
+    name = "routing_test",
+    size = "medium",
+    data = [
+        "routing_reference.py",
+        ":support",
+        "//examples:glam.py",
+    ],
+)
+
+pytest_test(
+    name = "encoder_decoder_test",
+    size = "medium",
+    data = [
+        "transformers4.py",
+        ":support",
+        "@transformers4//:prefix",
+    ],
+)
+
 [pytest_test(
     name = name,
     size = "medium",

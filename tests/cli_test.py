@@ -121,7 +121,7 @@ def test_bench_and_status_agree(cluster, model):
         sent += sum((row["calls"] + 1) * row["tokens"] for row in json.loads(result.stdout))
     status = json.loads(moegate("status", "--router", address, "--json").stdout)
     assert status["covered"]
-    assert sum(sum(layer["expert_tokens"]) for layer in status["layers"]) == 2 * sent == 120
+    assert sum(sum(layer["stats"]["served"]) for layer in status["layers"]) == 2 * sent == 120
     assert status["checkpoint_id"] in moegate("inspect", model).stdout
 
 

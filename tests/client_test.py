@@ -98,7 +98,7 @@ def test_mask_options_and_own_routing(connect, router, model):
     reply = client.forward("0", x, mask=mask.tolist(), capacity_factor=0.5, top_k=None)
     assert torch.equal(reply.expert_ids.long(), ids)
     assert (reply.capacity, reply.dropped) == (capacity, (ids[mask] < 0).sum())
-    assert reply.options == {"top_k": 2, "capacity_factor": 0.5}
+    assert reply.options.items() >= {"top_k": 2, "capacity_factor": 0.5}.items()
 
     again = client.forward("0", x, expert_ids=ids, weights=weights, return_routing=False)
     assert_rows_close(again.output, model.mixture(x, ids, weights))

@@ -53,6 +53,7 @@ class OwnModel:
         biased=True,
         dtype=torch.float32,
         seed=0,
+        **settings,
     ):
         self.folder = folder
         self.hidden = hidden
@@ -66,8 +67,11 @@ class OwnModel:
             "num_experts_per_tok": top_k,
             "hidden_act": activation,
             "norm_topk_prob": renormalize,
+            **settings,
         }
-        shapes = {"gate": (experts, hidden)}
+        groups = settings.get("num_groups", 0)
+        shapes = {"gate": (groups or experts, hidden)}
+        shapes |= {f"group_gates.{group}": (experts // groups, hidden) for group in range(groups)}
         for expert in range(experts):
             shapes[f"experts.{expert}.w1"] = (width, hidden)
             shapes[f"experts.{expert}.w2"] = (hidden, width)
@@ -92,23 +96,23 @@ class OwnModel:
         (self.folder / "config.json").write_text(json.dumps(self.config))
         save_file(self.tensors, self.folder / "model.safetensors")
 
-    def _linear(self, name, x):
+    def linear(self, name, x):
         y = x.double() @ self.tensors[name + ".weight"].double().T
         return y + self.tensors.get(name + ".bias", torch.zeros(1)).double()
 
     def probabilities(self, x, layer="0"):
-        return self._linear(f"layers.{layer}.gate", x).softmax(-1)
+        return self.linear(f"layers.{layer}.gate", x).softmax(-1)
 
     def mixture(self, x, ids, weights, layer="0"):
         y = torch.zeros(x.shape, dtype=torch.float64)
         for expert in ids[ids >= 0].unique().tolist():
             name = f"layers.{layer}.experts.{expert}"
             rows = (ids == expert).any(-1)
-            inner = ACTIVATIONS[self.config["hidden_act"]](self._linear(name + ".w1", x[rows]))
+            inner = ACTIVATIONS[self.config["hidden_act"]](self.linear(name + ".w1", x[rows]))
             if name + ".w3.weight" in self.tensors:
-                inner *= self._linear(name + ".w3", x[rows])
+                inner *= self.linear(name + ".w3", x[rows])
             weight = (weights * (ids == expert))[rows].sum(-1, keepdim=True)
-            y[rows] += weight * self._linear(name + ".w2", inner)
+            y[rows] += weight * self.linear(name + ".w2", inner)
         return y
 
     def weights(self, p, ids):

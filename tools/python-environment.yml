@@ -11,6 +11,7 @@ dependencies:
   - numpy=2.5.4
   - grpcio=1.78.1
   - protobuf=6.33.5
+  - matplotlib-base=3.11.2
   - pytest=9.1.1
   - mypy=1.20.0
   - types-protobuf=7.34.1.20260518

@@ -76,6 +76,34 @@ bool RowIsFinite(DType dtype, const std::byte* values, int64_t count) {
                                  dtype == DType::kF16 ? 0x7c00 : 0x7f80);
 }
 
+int32_t NextLargestOfRow(std::span<const float> values, int32_t previous) {
+  const hn::RebindToSigned<FloatTag> tag;
+  const Floats never = hn::Neg(hn::Inf(kFloats));
+  const Floats ceiling =
+      previous < 0 ? hn::Inf(kFloats) : Splat(values[previous]);
+  const auto after = hn::Set(tag, previous);
+  Floats best = never;
+  auto best_at = hn::Set(tag, -1);
+  auto at = hn::Iota(tag, 0);
+  ForEachVector(values.size(), [&](size_t first, size_t lanes) HWY_ATTR {
+    const Floats value =
+        lanes == kLanes ? hn::LoadU(kFloats, &values[first])
+                        : hn::LoadNOr(never, kFloats, &values[first], lanes);
+    const auto is_left =
+        hn::Or(hn::Lt(value, ceiling),
+               hn::And(hn::Eq(value, ceiling),
+                       hn::RebindMask(kFloats, hn::Gt(at, after))));
+    const Floats left = hn::IfThenElse(is_left, value, never);
+    best_at =
+        hn::IfThenElse(hn::RebindMask(tag, hn::Gt(left, best)), at, best_at);
+    best = hn::Max(best, left);
+    at = hn::Add(at, hn::Set(tag, kLanes));
+  });
+  const auto is_best = hn::Eq(best, hn::MaxOfLanes(kFloats, best));
+  return hn::ReduceMin(
+      tag, hn::IfThenElse(hn::RebindMask(tag, is_best), best_at, at));
+}
+
 void SoftmaxRow(std::span<float> values) {
   Floats largest = Splat(values[0]);
   ForEachVector(values.size(), [&](size_t first, size_t lanes) HWY_ATTR {
@@ -115,6 +143,7 @@ HWY_EXPORT(WidenRow);
 HWY_EXPORT(AddRow);
 HWY_EXPORT(NarrowRow);
 HWY_EXPORT(RowIsFinite);
+HWY_EXPORT(NextLargestOfRow);
 HWY_EXPORT(SoftmaxRow);
 HWY_EXPORT(SigmoidRow);
 
@@ -132,6 +161,10 @@ void Narrow(std::span<const float> in, DType dtype, std::byte* out) {
 
 bool AllFinite(DType dtype, const std::byte* values, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(RowIsFinite)(dtype, values, count);
+}
+
+int32_t NextLargest(std::span<const float> values, int32_t previous) {
+  return HWY_DYNAMIC_DISPATCH(NextLargestOfRow)(values, previous);
 }
 
 void Sigmoid(std::span<float> values) {

@@ -21,7 +21,13 @@ void Narrow(std::span<const float> in, DType dtype, std::byte* out);
 
 bool AllFinite(DType dtype, const std::byte* values, int64_t count);
 
-// In place. The values must be finite.
+// The position that follows `previous` when values descend and, among equals,
+// positions ascend; after -1 comes the largest. It is -1 if only minus infinity
+// is left.
+int32_t NextLargest(std::span<const float> values, int32_t previous = -1);
+
+// In place. The values must be finite, but for Softmax some may be minus
+// infinity.
 void Softmax(std::span<float> values);
 void Sigmoid(std::span<float> values);
 

@@ -13,7 +13,7 @@ from moegate._errors import (
     MoegateError,
     UnavailableError,
 )
-from moegate._forward import Reply, Routing
+from moegate._forward import Reply, Routing, Stats
 
 if TYPE_CHECKING:
     from moegate._export import export as export
@@ -31,6 +31,7 @@ __all__ = [
     "MoegateError",
     "Reply",
     "Routing",
+    "Stats",
     "UnavailableError",
 ]
 

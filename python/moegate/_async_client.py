@@ -10,7 +10,7 @@ import grpc
 
 from moegate import _channel
 from moegate._errors import UnavailableError, from_grpc, timed_out
-from moegate._forward import Array, Exchange, Reply
+from moegate._forward import Array, Exchange, Option, Reply
 from moegate.v1 import router_pb2, router_pb2_grpc
 
 Result = TypeVar("Result")
@@ -57,17 +57,26 @@ class AsyncClient(_channel.Settings):
         hidden_states: Array,
         *,
         mask: Any = None,
+        modality: Any = None,
         expert_ids: Any = None,
         weights: Any = None,
         return_routing: bool = True,
+        return_stats: bool = False,
         timeout: float | None = None,
-        **options: float | None,
+        **options: Option,
     ) -> Reply[Array]:
         """See `Client.forward`."""
-        tensors = {"mask": mask, "expert_ids": expert_ids, "weights": weights}
+        tensors = {"mask": mask, "modality": modality, "expert_ids": expert_ids, "weights": weights}
         timeout = self._timeout_for(timeout)
         exchange = Exchange(
-            layer, hidden_states, tensors, options, return_routing, self.checkpoint_id, timeout
+            layer,
+            hidden_states,
+            tensors,
+            options,
+            return_routing,
+            return_stats,
+            self.checkpoint_id,
+            timeout,
         )
         return await self._call(lambda connection: connection.run(exchange), timeout)
 

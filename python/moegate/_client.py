@@ -13,7 +13,7 @@ import grpc
 
 from moegate import _channel
 from moegate._errors import MoegateError, UnavailableError, from_grpc, timed_out
-from moegate._forward import Array, Exchange, Reply
+from moegate._forward import Array, Exchange, Option, Reply
 from moegate.v1 import router_pb2, router_pb2_grpc
 
 Result = TypeVar("Result")
@@ -131,11 +131,13 @@ class Client(_channel.Settings):
         hidden_states: Array,
         *,
         mask: Any = None,
+        modality: Any = None,
         expert_ids: Any = None,
         weights: Any = None,
         return_routing: bool = True,
+        return_stats: bool = False,
         timeout: float | None = None,
-        **options: float | None,
+        **options: Option,
     ) -> Reply[Array]:
         """Runs one MoE layer.
 
@@ -144,13 +146,15 @@ class Client(_channel.Settings):
             hidden_states: [tokens, hidden] or [sequences, length, hidden], in float32, float16
                 or bfloat16; a torch tensor on any device, or a NumPy array.
             mask: one value for each token. 0 marks padding, which comes back as zeros.
+            modality: an integer for each token, if the checkpoint has modalities.
             expert_ids: with `weights`, the caller's routing in place of the gate's.
             weights: see `expert_ids`.
             return_routing: whether the reply has `expert_ids` and `weights`.
+            return_stats: whether it has `stats`.
             timeout: seconds allowed.
             **options: routing options, such as `top_k` and `capacity_factor`.
         """
-        tensors = {"mask": mask, "expert_ids": expert_ids, "weights": weights}
+        tensors = {"mask": mask, "modality": modality, "expert_ids": expert_ids, "weights": weights}
 
         def attempt(connection: _Connection, time_left: float | None) -> Reply[Array]:
             exchange = Exchange(
@@ -159,6 +163,7 @@ class Client(_channel.Settings):
                 tensors,
                 options,
                 return_routing,
+                return_stats,
                 self.checkpoint_id,
                 time_left,
             )

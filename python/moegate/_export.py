@@ -23,7 +23,11 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": functional.silu,
 }
 
-Layer = tuple[nn.Module, Iterable[nn.Module]]
+# A gate and its experts, and if it is hierarchical the gate of each group.
+Layer = (
+    tuple[nn.Module, Iterable[nn.Module]]
+    | tuple[nn.Module, Iterable[nn.Module], Iterable[nn.Module]]
+)
 
 
 def export(
@@ -34,6 +38,10 @@ def export(
     top_k: int,
     renormalize: bool,
     layers: Mapping[int, Layer] | None = None,
+    group_gates: Iterable[nn.Module] = (),
+    top_groups: int | None = None,
+    modality_experts: Iterable[Iterable[int]] = (),
+    common_experts: Iterable[int] = (),
 ) -> None:
     """Writes one layer, as layer 0, or several.
 
@@ -46,20 +54,26 @@ def export(
         experts: one module for each.
         top_k: the experts that each token takes.
         renormalize: whether their softmax probabilities are divided by their sum.
-        layers: in place of `gate` and `experts`, those two for each layer's index.
+        layers: in place of `gate` and `experts`, those two for each layer's index, and
+            then its `group_gates` if it has them.
+        group_gates: for a hierarchical layer, a Linear module for each equal run of experts.
+            `gate` then has an output for each of them.
+        top_groups: the groups that each token takes, with top_k / top_groups experts in each.
+        modality_experts: for each modality, the experts that are its own.
+        common_experts: the experts that every modality may use.
     """
     if layers is None and gate is not None and experts is not None:
-        layers = {0: (gate, experts)}
-    elif not layers or gate is not None or experts is not None:
+        layers = {0: (gate, experts, group_gates)}
+    elif not layers or gate is not None or experts is not None or group_gates:
         raise TypeError("export takes either gate and experts, or layers")
     if min(layers) < 0:
         raise ValueError(f"a layer's index is {min(layers)}")
 
     config: dict[str, Any] = {}
     tensors: dict[str, torch.Tensor] = {}
-    for index, (layer_gate, layer_experts) in layers.items():
+    for index, (layer_gate, layer_experts, *inner) in layers.items():
         for name, linear in _read_layer(
-            f"layer {index}", layer_gate, list(layer_experts), config
+            f"layer {index}", layer_gate, list(layer_experts), list(itertools.chain(*inner)), config
         ).items():
             for part in ("weight", "bias"):
                 if (value := getattr(linear, part)) is not None:
@@ -70,6 +84,8 @@ def export(
     if not 1 <= top_k <= config["num_experts"]:
         raise ValueError(f"top_k is {top_k} but must be from 1 to {config['num_experts']}")
     del config["gated"], config["dtype"]
+    config |= _hierarchy(config.pop("num_groups"), top_groups, top_k, config["num_experts"])
+    config |= _modalities(modality_experts, common_experts, top_k, config)
     _write(
         Path(folder),
         tensors,
@@ -85,20 +101,70 @@ def export(
     )
 
 
-def _read_layer(
-    place: str, gate: nn.Module, experts: list[nn.Module], config: dict[str, Any]
-) -> dict[str, nn.Linear]:
-    """The modules by their names in the format. `config` gathers what all must agree on."""
+def _hierarchy(groups: int, top_groups: int | None, top_k: int, experts: int) -> dict[str, int]:
+    if not groups and top_groups is None:
+        return {}
+    if not groups or top_groups is None:
+        raise TypeError("export takes group_gates and top_groups together")
+    if (
+        not 1 <= top_groups <= groups
+        or top_k % top_groups
+        or top_k > experts // groups * top_groups
+    ):
+        raise ValueError(
+            f"top_groups is {top_groups} but must be at most {groups}, and must divide top_k, "
+            f"{top_k}, into no more than a group holds"
+        )
+    return {"num_groups": groups, "num_groups_per_tok": top_groups}
+
+
+def _modalities(
+    own: Iterable[Iterable[int]], common: Iterable[int], top_k: int, config: dict[str, Any]
+) -> dict[str, Any]:
+    lists, common = [[int(e) for e in ids] for ids in own], [int(e) for e in common]
+    if not lists and not common:
+        return {}
+    if not lists or "num_groups" in config:
+        raise TypeError("common_experts needs modality_experts, and neither goes with group_gates")
+    for modality, ids in enumerate(lists):
+        allowed = {*ids, *common}
+        if len(allowed) < top_k or not allowed <= set(range(config["num_experts"])):
+            raise ValueError(
+                f"modality {modality} has the experts {sorted(allowed)}, but needs at least "
+                f"{top_k} with ids from 0 to {config['num_experts'] - 1}"
+            )
+    return {"modality_experts": lists, "common_experts": common}
+
+
+def _read_gate(place: str, gate: nn.Module, outputs: float, of_what: str) -> nn.Linear:
     if not isinstance(gate, nn.Linear):
         raise TypeError(f"{place}: the gate must be a torch.nn.Linear, not {type(gate).__name__}")
-    if gate.out_features != len(experts):
+    if gate.out_features != outputs:
         raise ValueError(
-            f"{place}: the gate has {gate.out_features} outputs for {len(experts)} experts"
+            f"{place}: the gate has {gate.out_features} outputs for {outputs:g} {of_what}"
         )
     probe, x, logits = _probe(gate, gate.in_features)
     if not _agree(_as_written(probe, x), logits):
         raise ValueError(f"{place}: the gate computes more than its weight and bias")
+    return gate
+
+
+def _read_layer(
+    place: str,
+    top: nn.Module,
+    experts: list[nn.Module],
+    group_gates: list[nn.Module],
+    config: dict[str, Any],
+) -> dict[str, nn.Linear]:
+    """The modules by their names in the format. `config` gathers what all must agree on."""
+    groups = len(group_gates)
+    gate = _read_gate(place, top, groups or len(experts), "groups" if groups else "experts")
     named = {"gate": gate}
+    for number, module in enumerate(group_gates):
+        inner = _read_gate(f"{place}, group {number}", module, len(experts) / groups, "experts")
+        if inner.in_features != gate.in_features:
+            raise ValueError(f"{place}, group {number}: the gate has {inner.in_features} inputs")
+        named[f"group_gates.{number}"] = inner
     for number, expert in enumerate(experts):
         activation, linears = _read_expert(f"{place}, expert {number}", expert, gate.in_features)
         named |= {f"experts.{number}.w{i}": linear for i, linear in enumerate(linears, 1)}
@@ -106,6 +172,7 @@ def _read_layer(
             ("hidden_size", gate.in_features),
             ("intermediate_size", linears[0].out_features),
             ("num_experts", len(experts)),
+            ("num_groups", groups),
             ("hidden_act", activation),
             ("gated", len(linears) == 3),
             *(("dtype", linear.weight.dtype) for linear in linears),

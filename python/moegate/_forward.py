@@ -3,19 +3,39 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import grpc
 import numpy as np
+import numpy.typing as npt
 
 from moegate import _arrays
 from moegate._errors import error_for
 from moegate.v1 import router_pb2
 
 Array = TypeVar("Array")
+# The value of a routing option. None leaves it unset.
+Option = float | str | None
 
 _CHUNK_BYTES = 1 << 20
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What routing did to load. The arrays are by expert, and count (token, expert) pairs."""
+
+    # Before capacity, and after it.
+    chosen: npt.NDArray[np.int64]
+    served: npt.NDArray[np.int64]
+    # Of those chosen: lost to capacity, and sent on to another expert.
+    dropped: npt.NDArray[np.int64]
+    rerouted: npt.NDArray[np.int64]
+    # These three are None if the gate saw no token.
+    mean_probability: npt.NDArray[np.float64] | None
+    balance_loss: float | None
+    entropy_loss: float | None
 
 
 class Routing(Generic[Array]):
@@ -41,12 +61,39 @@ class Routing(Generic[Array]):
         return self._response.dropped
 
     @property
+    def rerouted(self) -> int:
+        """The pairs that capacity sent on to another expert."""
+        return self._response.rerouted
+
+    @property
+    def moved(self) -> int:
+        """The tokens whose experts `load_bias` changed."""
+        return self._response.moved
+
+    @functools.cached_property
+    def stats(self) -> Stats:
+        """Each expert's load, and the balance and entropy losses."""
+        if not self._response.HasField("stats"):
+            raise ValueError("the call was made without return_stats=True, so it has no stats")
+        stats = self._response.stats
+        gated = stats.HasField("balance_loss")
+        return Stats(
+            np.array(stats.chosen),
+            np.array(stats.served),
+            np.array(stats.dropped),
+            np.array(stats.rerouted),
+            np.array(stats.mean_probability) if gated else None,
+            stats.balance_loss if gated else None,
+            stats.entropy_loss if gated else None,
+        )
+
+    @property
     def capacity(self) -> int | None:
         """The tokens that each expert could take, if there was a limit."""
         return self._response.capacity if self._response.HasField("capacity") else None
 
     @property
-    def options(self) -> dict[str, float]:
+    def options(self) -> dict[str, float | str]:
         """The routing options that were in force."""
         return {field.name: value for field, value in self._response.options.ListFields()}
 
@@ -73,13 +120,16 @@ class Reply(Routing[Array]):
         return Routing(self._response, self._build)
 
 
-def set_options(message: router_pb2.RoutingOptions, options: Mapping[str, float | None]) -> None:
+def set_options(message: router_pb2.RoutingOptions, options: Mapping[str, Option]) -> None:
     known = message.DESCRIPTOR.fields_by_name
     for name, value in options.items():
         if name not in known:
             raise TypeError(f"unknown routing option {name!r}; the options are {', '.join(known)}")
-        if value is not None:
-            setattr(message, name, value)
+        try:
+            if value is not None:
+                setattr(message, name, value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"routing option {name} cannot be {value!r}: {error}") from None
 
 
 class Exchange(Generic[Array]):
@@ -90,8 +140,9 @@ class Exchange(Generic[Array]):
         layer: str | int,
         hidden_states: Array,
         tensors: Mapping[str, Any],
-        options: Mapping[str, float | None],
+        options: Mapping[str, Option],
         return_routing: bool,
+        return_stats: bool,
         checkpoint_id: str,
         timeout: float | None,
     ) -> None:
@@ -99,6 +150,7 @@ class Exchange(Generic[Array]):
         frame, request = self._first.frame, self._first.message
         request.layer = str(layer)
         request.return_routing = return_routing
+        request.return_stats = return_stats
         request.checkpoint_id = checkpoint_id
         if options:
             set_options(request.options, options)

@@ -28,7 +28,7 @@ def from_pretrained(
     timeout: float | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Returns a causal language model whose MoE blocks call a router. It is for inference only.
+    """Returns a language model whose MoE blocks call a router. It is for inference only.
 
     Args:
         model: a folder, or the id of a model in the local Hugging Face cache.
@@ -43,7 +43,7 @@ def from_pretrained(
     """
     options = {
         name: kwargs.pop(name)
-        for name in router_pb2.RoutingOptions.DESCRIPTOR.fields_by_name
+        for name in (*router_pb2.RoutingOptions.DESCRIPTOR.fields_by_name, "return_stats")
         if name in kwargs
     }
     dtype = kwargs.pop("torch_dtype", dtype)
@@ -83,7 +83,11 @@ def from_pretrained(
             name.removeprefix(adapter.text_prefix): checkpoint.load(name, chosen) for name in names
         }
 
-    base = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    base = (
+        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        if config.is_encoder_decoder
+        else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    )[type(config)]
     if (folder / "generation_config.json").exists():
         kwargs.setdefault(
             "generation_config", transformers.GenerationConfig.from_pretrained(folder)
@@ -143,7 +147,7 @@ def _local_names(
     """The text model's tensors, but for its MoE blocks and any extra prediction layers."""
 
     def is_local(name: str) -> bool:
-        layer = re.search(r"\blayers\.(\d+)\.", name)
+        layer = re.search(r"(?<!coder\.)\blayers\.(\d+)\.", name)
         is_extra = layer is not None and int(layer[1]) >= layer_count
         return name.startswith(adapter.text_prefix) and not name.startswith(blocks) and not is_extra
 

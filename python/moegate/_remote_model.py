@@ -23,11 +23,11 @@ _generation_masks: ContextVar[tuple[Any, Any]] = ContextVar(
 
 
 class RemoteBlock(RemoteMoE):
-    """Stands in for one block of a decoder layer."""
+    """Stands in for one block of a layer."""
 
     returns_pair = False
 
-    def forward(self, hidden_states: torch.Tensor) -> Any:
+    def forward(self, hidden_states: torch.Tensor, _attention_mask: object = None) -> Any:
         sequences, length = hidden_states.shape[:2]
         mask = _padding_mask.get()
         if mask is not None:
@@ -68,14 +68,13 @@ def _subclass(base: Any, *methods: Callable[..., Any]) -> Any:
     return type(base.__name__, (base,), {"__module__": base.__module__, **members})
 
 
-def _remote_decoder_class(base: Any) -> Any:
+def _remote_stack_class(base: Any, routes_padding: bool) -> Any:
     parameters = list(inspect.signature(base.forward).parameters)[1:]
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(parameters, args, strict=False)) | kwargs
-        before = _padding_mask.set(
-            _find_padding(given.get("attention_mask"), given.get("past_key_values"))
-        )
+        mask = _find_padding(given.get("attention_mask"), given.get("past_key_values"))
+        before = _padding_mask.set(None if routes_padding else mask)
         try:
             with _gradients_only_if_wanted(self, given):
                 return base.forward(self, *args, **kwargs)
@@ -93,11 +92,15 @@ def remote_model_class(
     def __init__(self: Any, config: Any) -> None:
         # Loading builds models on the meta device, so these blocks never hold weights.
         base.__init__(self, config)
-        self.model.__class__ = _remote_decoder_class(type(self.model))
+        for stack in adapter.stacks.values():
+            module = self.get_submodule(stack.path)
+            module.__class__ = _remote_stack_class(type(module), adapter.routes_padding(config))
         for layer in layers:
             block = RemoteBlock(client, layer, **options)
             block.returns_pair = adapter.returns_pair
-            setattr(self.model.layers[int(layer)], adapter.attribute, block)
+            name, _, index = layer.rpartition(".")
+            stack = adapter.stacks[name]
+            self.set_submodule(f"{stack.path}.{stack.block.format(index)}", block, strict=True)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("output_router_logits"):
@@ -110,7 +113,8 @@ def remote_model_class(
 
     def prepare_inputs_for_generation(self: Any, *args: Any, **kwargs: Any) -> Any:
         inputs = base.prepare_inputs_for_generation(self, *args, **kwargs)
-        _generation_masks.set((inputs.get("attention_mask"), kwargs.get("attention_mask")))
+        name = "decoder_attention_mask" if self.config.is_encoder_decoder else "attention_mask"
+        _generation_masks.set((inputs.get(name), kwargs.get(name)))
         return inputs
 
     def save_pretrained(self: Any, *args: Any, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ import torch
 
 from moegate import _channel, _openmp
 from moegate._client import Client
-from moegate._forward import Routing, set_options
+from moegate._forward import Option, Routing, set_options
 from moegate.v1 import router_pb2
 
 
@@ -18,10 +18,11 @@ class RemoteMoE(torch.nn.Module):
     Args:
         router: a `Client`, or a router's HOST:PORT.
         layer: the layer's index in the model.
+        return_stats: whether `last_routing` has `stats`.
         **options: routing options, such as `top_k` and `capacity_factor`.
 
     Attributes:
-        options: those options, which may be changed between calls.
+        options, return_stats: as given. They may be changed between calls.
         last_routing: where the tokens of the latest call went.
     """
 
@@ -29,23 +30,36 @@ class RemoteMoE(torch.nn.Module):
         self,
         router: Client | str = _channel.DEFAULT_ROUTER,
         layer: str | int = 0,
-        **options: float | None,
+        *,
+        return_stats: bool = False,
+        **options: Option,
     ) -> None:
         super().__init__()
         set_options(router_pb2.RoutingOptions(), options)  # so that a wrong name fails now
         self.client = router if isinstance(router, Client) else Client(router)
         self.layer = str(layer)
+        self.return_stats = return_stats
         self.options: dict[str, Any] = options
         self.last_routing: Routing[torch.Tensor] | None = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
-        self, hidden_states: torch.Tensor, mask: torch.Tensor | None = None
+        self,
+        hidden_states: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        modality: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Takes what `Client.forward` does, and returns its output."""
         if _channel.is_loopback(self.client.address):
             _openmp.pause_threads()
-        reply = self.client.forward(self.layer, hidden_states, mask=mask, **self.options)
+        reply = self.client.forward(
+            self.layer,
+            hidden_states,
+            mask=mask,
+            modality=modality,
+            return_stats=self.return_stats,
+            **self.options,
+        )
         self.last_routing = reply.routing
         return reply.output
 

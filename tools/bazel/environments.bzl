@@ -30,7 +30,7 @@ _PACKAGES = {
     "crypto": ["openssl"],
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
-    "highway": ["libhwy"],
+    "highway": ["libhwy", "libhwy-contrib"],
     "protobuf": ["protobuf"],
 }
 
@@ -75,7 +75,8 @@ def _python_environment_impl(ctx):
     prefix = _run(ctx, [Label("//tools:conda_env.sh"), ctx.attr.file], timeout = 3600)
     ctx.watch(prefix + "/.complete")
     ctx.file("paths.bzl", "PYTHON_PREFIX = %r\nHOME = %r\n" % (prefix, ctx.getenv("HOME", "")))
-    ctx.file("BUILD", 'exports_files(["paths.bzl"])')
+    ctx.file("prefix", prefix)
+    ctx.file("BUILD", 'exports_files(["paths.bzl", "prefix"])')
 
 python_environment = repository_rule(
     implementation = _python_environment_impl,

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from moegate.v1 import common_pb2 as moegate_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moegate/v1/router.proto\x12\nmoegate.v1\x1a\x17moegate/v1/common.proto\"`\n\x0eRoutingOptions\x12\x12\n\x05top_k\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x1c\n\x0f\x63\x61pacity_factor\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_top_kB\x12\n\x10_capacity_factor\"\x95\x02\n\x0e\x46orwardRequest\x12\r\n\x05layer\x18\x01 \x01(\t\x12)\n\rhidden_states\x18\x02 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12 \n\x04mask\x18\x03 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptions\x12&\n\nexpert_ids\x18\x05 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12#\n\x07weights\x18\x06 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12\x16\n\x0ereturn_routing\x18\x07 \x01(\x08\x12\x15\n\rcheckpoint_id\x18\x08 \x01(\t\"\xe4\x01\n\x0f\x46orwardResponse\x12\"\n\x06output\x18\x01 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12&\n\nexpert_ids\x18\x02 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12#\n\x07weights\x18\x03 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x03\x12\x15\n\x08\x63\x61pacity\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12+\n\x07options\x18\x06 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptionsB\x0b\n\t_capacity\"e\n\x14\x46orwardStreamRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.moegate.v1.Frame\x12+\n\x07message\x18\x02 \x01(\x0b\x32\x1a.moegate.v1.ForwardRequest\"g\n\x15\x46orwardStreamResponse\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.moegate.v1.Frame\x12,\n\x07message\x18\x02 \x01(\x0b\x32\x1b.moegate.v1.ForwardResponse\"\x11\n\x0f\x44\x65scribeRequest\"\x89\x02\n\x10\x44\x65scribeResponse\x12\x12\n\nmodel_type\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x13\n\x0bhidden_size\x18\x03 \x01(\x03\x12\'\n\x06layers\x18\x04 \x03(\x0b\x32\x17.moegate.v1.LayerStatus\x12+\n\x08services\x18\x05 \x03(\x0b\x32\x19.moegate.v1.ServiceStatus\x12\x0f\n\x07\x63overed\x18\x06 \x01(\x08\x12\x19\n\x11max_request_bytes\x18\x07 \x01(\x03\x12\x33\n\x0f\x64\x65\x66\x61ult_options\x18\x08 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptions\"\x97\x01\n\x0bLayerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bnum_experts\x18\x02 \x01(\x05\x12\r\n\x05top_k\x18\x03 \x01(\x05\x12\x17\n\x0fmissing_experts\x18\x04 \x03(\x05\x12\x15\n\rexpert_tokens\x18\x05 \x03(\x03\x12\x14\n\x0c\x65xpert_drops\x18\x06 \x03(\x03\x12\x10\n\x08requests\x18\x07 \x01(\x03\"\xc6\x01\n\rServiceStatus\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.moegate.v1.ServiceState\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0c\x65xperts_held\x18\x05 \x01(\x03\x12\x16\n\x0eresident_bytes\x18\x06 \x01(\x03\x12\x1e\n\x04load\x18\x07 \x01(\x0b\x32\x10.moegate.v1.Load\x12\x0c\n\x04name\x18\x08 \x01(\t\" \n\x0fIdentifyRequest\x12\r\n\x05layer\x18\x01 \x01(\t\"\xe1\x01\n\x10IdentifyResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12<\n\x08settings\x18\x02 \x03(\x0b\x32*.moegate.v1.IdentifyResponse.SettingsEntry\x12\r\n\x05\x62lock\x18\x03 \x01(\t\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12(\n\x07samples\x18\x05 \x03(\x0b\x32\x17.moegate.v1.TensorRange\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\x0bTensorRange\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x32\xb4\x02\n\x06Router\x12\x42\n\x07\x46orward\x12\x1a.moegate.v1.ForwardRequest\x1a\x1b.moegate.v1.ForwardResponse\x12X\n\rForwardStream\x12 .moegate.v1.ForwardStreamRequest\x1a!.moegate.v1.ForwardStreamResponse(\x01\x30\x01\x12\x45\n\x08\x44\x65scribe\x12\x1b.moegate.v1.DescribeRequest\x1a\x1c.moegate.v1.DescribeResponse\x12\x45\n\x08Identify\x12\x1b.moegate.v1.IdentifyRequest\x1a\x1c.moegate.v1.IdentifyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17moegate/v1/router.proto\x12\nmoegate.v1\x1a\x17moegate/v1/common.proto\"\xe2\x04\n\x0eRoutingOptions\x12\x14\n\x07routing\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05top_k\x18\x01 \x01(\x05H\x01\x88\x01\x01\x12\x12\n\x05top_p\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x12\n\x05min_k\x18\x05 \x01(\x05H\x03\x88\x01\x01\x12\x12\n\x05max_k\x18\x06 \x01(\x05H\x04\x88\x01\x01\x12\x1c\n\x0f\x63\x61pacity_factor\x18\x02 \x01(\x01H\x05\x88\x01\x01\x12\x15\n\x08\x63\x61pacity\x18\x07 \x01(\x03H\x06\x88\x01\x01\x12\x19\n\x0cmin_capacity\x18\x08 \x01(\x03H\x07\x88\x01\x01\x12\x1b\n\x0e\x63\x61pacity_scope\x18\t \x01(\tH\x08\x88\x01\x01\x12\x15\n\x08priority\x18\n \x01(\tH\t\x88\x01\x01\x12\x15\n\x08overflow\x18\x0b \x01(\tH\n\x88\x01\x01\x12\x18\n\x0brenormalize\x18\x0c \x01(\x08H\x0b\x88\x01\x01\x12\x14\n\x07\x65psilon\x18\r \x01(\x01H\x0c\x88\x01\x01\x12\x1b\n\x0e\x65xpert_dropout\x18\x0e \x01(\x01H\r\x88\x01\x01\x12\x16\n\tload_bias\x18\x0f \x01(\x01H\x0e\x88\x01\x01\x12\x11\n\x04seed\x18\x10 \x01(\x04H\x0f\x88\x01\x01\x42\n\n\x08_routingB\x08\n\x06_top_kB\x08\n\x06_top_pB\x08\n\x06_min_kB\x08\n\x06_max_kB\x12\n\x10_capacity_factorB\x0b\n\t_capacityB\x0f\n\r_min_capacityB\x11\n\x0f_capacity_scopeB\x0b\n\t_priorityB\x0b\n\t_overflowB\x0e\n\x0c_renormalizeB\n\n\x08_epsilonB\x11\n\x0f_expert_dropoutB\x0c\n\n_load_biasB\x07\n\x05_seed\"\xc3\x01\n\x0cRoutingStats\x12\x0e\n\x06\x63hosen\x18\x01 \x03(\x03\x12\x0e\n\x06served\x18\x02 \x03(\x03\x12\x0f\n\x07\x64ropped\x18\x03 \x03(\x03\x12\x10\n\x08rerouted\x18\x04 \x03(\x03\x12\x18\n\x10mean_probability\x18\x05 \x03(\x01\x12\x19\n\x0c\x62\x61lance_loss\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0c\x65ntropy_loss\x18\x07 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_balance_lossB\x0f\n\r_entropy_loss\"\xd1\x02\n\x0e\x46orwardRequest\x12\r\n\x05layer\x18\x01 \x01(\t\x12)\n\rhidden_states\x18\x02 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12 \n\x04mask\x18\x03 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptions\x12&\n\nexpert_ids\x18\x05 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12#\n\x07weights\x18\x06 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12\x16\n\x0ereturn_routing\x18\x07 \x01(\x08\x12\x15\n\rcheckpoint_id\x18\x08 \x01(\t\x12$\n\x08modality\x18\t \x01(\x0b\x32\x12.moegate.v1.Tensor\x12\x14\n\x0creturn_stats\x18\n \x01(\x08\"\xae\x02\n\x0f\x46orwardResponse\x12\"\n\x06output\x18\x01 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12&\n\nexpert_ids\x18\x02 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12#\n\x07weights\x18\x03 \x01(\x0b\x32\x12.moegate.v1.Tensor\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x03\x12\x15\n\x08\x63\x61pacity\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12+\n\x07options\x18\x06 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptions\x12\x10\n\x08rerouted\x18\x07 \x01(\x03\x12\r\n\x05moved\x18\x08 \x01(\x03\x12\'\n\x05stats\x18\t \x01(\x0b\x32\x18.moegate.v1.RoutingStatsB\x0b\n\t_capacity\"e\n\x14\x46orwardStreamRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.moegate.v1.Frame\x12+\n\x07message\x18\x02 \x01(\x0b\x32\x1a.moegate.v1.ForwardRequest\"g\n\x15\x46orwardStreamResponse\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.moegate.v1.Frame\x12,\n\x07message\x18\x02 \x01(\x0b\x32\x1b.moegate.v1.ForwardResponse\"\x11\n\x0f\x44\x65scribeRequest\"\x89\x02\n\x10\x44\x65scribeResponse\x12\x12\n\nmodel_type\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x13\n\x0bhidden_size\x18\x03 \x01(\x03\x12\'\n\x06layers\x18\x04 \x03(\x0b\x32\x17.moegate.v1.LayerStatus\x12+\n\x08services\x18\x05 \x03(\x0b\x32\x19.moegate.v1.ServiceStatus\x12\x0f\n\x07\x63overed\x18\x06 \x01(\x08\x12\x19\n\x11max_request_bytes\x18\x07 \x01(\x03\x12\x33\n\x0f\x64\x65\x66\x61ult_options\x18\x08 \x01(\x0b\x32\x1a.moegate.v1.RoutingOptions\"\x93\x01\n\x0bLayerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bnum_experts\x18\x02 \x01(\x05\x12\r\n\x05top_k\x18\x03 \x01(\x05\x12\x17\n\x0fmissing_experts\x18\x04 \x03(\x05\x12\'\n\x05stats\x18\x05 \x01(\x0b\x32\x18.moegate.v1.RoutingStats\x12\x10\n\x08requests\x18\x07 \x01(\x03\"\xc6\x01\n\rServiceStatus\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.moegate.v1.ServiceState\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x14\n\x0c\x65xperts_held\x18\x05 \x01(\x03\x12\x16\n\x0eresident_bytes\x18\x06 \x01(\x03\x12\x1e\n\x04load\x18\x07 \x01(\x0b\x32\x10.moegate.v1.Load\x12\x0c\n\x04name\x18\x08 \x01(\t\" \n\x0fIdentifyRequest\x12\r\n\x05layer\x18\x01 \x01(\t\"\xe1\x01\n\x10IdentifyResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12<\n\x08settings\x18\x02 \x03(\x0b\x32*.moegate.v1.IdentifyResponse.SettingsEntry\x12\r\n\x05\x62lock\x18\x03 \x01(\t\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12(\n\x07samples\x18\x05 \x03(\x0b\x32\x17.moegate.v1.TensorRange\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\x0bTensorRange\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x32\xb4\x02\n\x06Router\x12\x42\n\x07\x46orward\x12\x1a.moegate.v1.ForwardRequest\x1a\x1b.moegate.v1.ForwardResponse\x12X\n\rForwardStream\x12 .moegate.v1.ForwardStreamRequest\x1a!.moegate.v1.ForwardStreamResponse(\x01\x30\x01\x12\x45\n\x08\x44\x65scribe\x12\x1b.moegate.v1.DescribeRequest\x1a\x1c.moegate.v1.DescribeResponse\x12\x45\n\x08Identify\x12\x1b.moegate.v1.IdentifyRequest\x1a\x1c.moegate.v1.IdentifyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,32 +34,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._loaded_options = None
   _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._serialized_options = b'8\001'
-  _globals['_ROUTINGOPTIONS']._serialized_start=64
-  _globals['_ROUTINGOPTIONS']._serialized_end=160
-  _globals['_FORWARDREQUEST']._serialized_start=163
-  _globals['_FORWARDREQUEST']._serialized_end=440
-  _globals['_FORWARDRESPONSE']._serialized_start=443
-  _globals['_FORWARDRESPONSE']._serialized_end=671
-  _globals['_FORWARDSTREAMREQUEST']._serialized_start=673
-  _globals['_FORWARDSTREAMREQUEST']._serialized_end=774
-  _globals['_FORWARDSTREAMRESPONSE']._serialized_start=776
-  _globals['_FORWARDSTREAMRESPONSE']._serialized_end=879
-  _globals['_DESCRIBEREQUEST']._serialized_start=881
-  _globals['_DESCRIBEREQUEST']._serialized_end=898
-  _globals['_DESCRIBERESPONSE']._serialized_start=901
-  _globals['_DESCRIBERESPONSE']._serialized_end=1166
-  _globals['_LAYERSTATUS']._serialized_start=1169
-  _globals['_LAYERSTATUS']._serialized_end=1320
-  _globals['_SERVICESTATUS']._serialized_start=1323
-  _globals['_SERVICESTATUS']._serialized_end=1521
-  _globals['_IDENTIFYREQUEST']._serialized_start=1523
-  _globals['_IDENTIFYREQUEST']._serialized_end=1555
-  _globals['_IDENTIFYRESPONSE']._serialized_start=1558
-  _globals['_IDENTIFYRESPONSE']._serialized_end=1783
-  _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._serialized_start=1736
-  _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._serialized_end=1783
-  _globals['_TENSORRANGE']._serialized_start=1785
-  _globals['_TENSORRANGE']._serialized_end=1845
-  _globals['_ROUTER']._serialized_start=1848
-  _globals['_ROUTER']._serialized_end=2156
+  _globals['_ROUTINGOPTIONS']._serialized_start=65
+  _globals['_ROUTINGOPTIONS']._serialized_end=675
+  _globals['_ROUTINGSTATS']._serialized_start=678
+  _globals['_ROUTINGSTATS']._serialized_end=873
+  _globals['_FORWARDREQUEST']._serialized_start=876
+  _globals['_FORWARDREQUEST']._serialized_end=1213
+  _globals['_FORWARDRESPONSE']._serialized_start=1216
+  _globals['_FORWARDRESPONSE']._serialized_end=1518
+  _globals['_FORWARDSTREAMREQUEST']._serialized_start=1520
+  _globals['_FORWARDSTREAMREQUEST']._serialized_end=1621
+  _globals['_FORWARDSTREAMRESPONSE']._serialized_start=1623
+  _globals['_FORWARDSTREAMRESPONSE']._serialized_end=1726
+  _globals['_DESCRIBEREQUEST']._serialized_start=1728
+  _globals['_DESCRIBEREQUEST']._serialized_end=1745
+  _globals['_DESCRIBERESPONSE']._serialized_start=1748
+  _globals['_DESCRIBERESPONSE']._serialized_end=2013
+  _globals['_LAYERSTATUS']._serialized_start=2016
+  _globals['_LAYERSTATUS']._serialized_end=2163
+  _globals['_SERVICESTATUS']._serialized_start=2166
+  _globals['_SERVICESTATUS']._serialized_end=2364
+  _globals['_IDENTIFYREQUEST']._serialized_start=2366
+  _globals['_IDENTIFYREQUEST']._serialized_end=2398
+  _globals['_IDENTIFYRESPONSE']._serialized_start=2401
+  _globals['_IDENTIFYRESPONSE']._serialized_end=2626
+  _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._serialized_start=2579
+  _globals['_IDENTIFYRESPONSE_SETTINGSENTRY']._serialized_end=2626
+  _globals['_TENSORRANGE']._serialized_start=2628
+  _globals['_TENSORRANGE']._serialized_end=2688
+  _globals['_ROUTER']._serialized_start=2691
+  _globals['_ROUTER']._serialized_end=2999
 # @@protoc_insertion_point(module_scope)

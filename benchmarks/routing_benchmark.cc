@@ -1,0 +1,167 @@
+// Times each routing rule beside the gate's own product.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <numeric>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "base/arithmetic.h"
+#include "base/host.h"
+#include "google/protobuf/text_format.h"
+#include "kernels/synthetic.h"
+#include "model/checkpoint.h"
+#include "model/synthetic_checkpoint.h"
+#include "router/gate.h"
+
+namespace moegate {
+namespace {
+
+// The gate of Qwen3-30B-A3B.
+constexpr int64_t kHidden = 2048;
+constexpr int kExperts = 128;
+constexpr int64_t kTokens = 4096;
+
+struct Case {
+  std::string_view name;
+  std::string_view options;
+  // The most that selection and capacity may take, in products.
+  double target;
+};
+
+constexpr std::array kCases = {
+    Case{"top-1, by position",
+         "top_k: 1 capacity_factor: 1 priority: 'position'", 1},
+    Case{"top-8", "", 1},
+    Case{"top-8, capacity 1.25", "capacity_factor: 1.25", 1},
+    Case{"top-8, capacity 0.5", "capacity_factor: 0.5", 1},
+    Case{"top-8, by rank", "capacity_factor: 1 priority: 'rank'", 1},
+    Case{"top-8, by sequence", "capacity_factor: 1 capacity_scope: 'sequence'",
+         1},
+    Case{"gshard", "routing: 'gshard' capacity_factor: 1", 1},
+    Case{"top-p 0.4", "top_p: 0.4 capacity_factor: 1.25", 1},
+    Case{"epsilon and dropout",
+         "epsilon: 0.1 expert_dropout: 0.1 capacity_factor: 1.25", 1},
+    Case{"load bias", "load_bias: 0.01 capacity_factor: 1.25", 1},
+    Case{"reroute", "capacity_factor: 1 overflow: 'reroute'", 3},
+    Case{"expert choice", "routing: 'expert-choice'", 3},
+};
+
+template <typename T>
+T OrDie(absl::StatusOr<T> result) {
+  CHECK_OK(result.status());
+  return *std::move(result);
+}
+
+double Seconds(absl::FunctionRef<void()> work) {
+  const absl::Time start = absl::Now();
+  work();
+  return absl::ToDoubleSeconds(absl::Now() - start);
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+class RoutingBenchmark {
+ public:
+  explicit RoutingBenchmark(const Layer& layer)
+      : gate_(OrDie(Gate::Load(layer, arena_, pool_))),
+        product_(OrDie(LoadLinear(layer.gate, arena_, pool_))) {
+    flags_.set_top_k(8);
+  }
+
+  // Median seconds of the product alone, and of all the rest of routing. The
+  // two take turns.
+  std::pair<double, double> Time(const Case& rule, int64_t tokens) {
+    v1::ForwardRequest request;
+    CHECK(google::protobuf::TextFormat::ParseFromString(
+        rule.options, request.mutable_options()));
+    const std::vector<std::byte> values =
+        RandomValues(DType::kBf16, tokens * kHidden, 2, tokens);
+    *request.mutable_hidden_states() = MakeTensor(
+        v1::DATA_TYPE_BF16, std::array<int64_t, 3>{tokens / 512, 512, kHidden},
+        absl::Cord(std::string_view(
+            reinterpret_cast<const char*>(values.data()), values.size())));
+    const RoutedBatch read =
+        OrDie(gate_.Read(request, flags_, tokens * kExperts));
+    std::vector<double> products;
+    std::vector<double> rests;
+    for (int round = 0; round < (tokens == kTokens ? 41 : 7); ++round) {
+      products.push_back(Seconds([&] { Multiply(read.tokens); }));
+      RoutedBatch routed = read;
+      rests.push_back(
+          Seconds([&] { CHECK_OK(gate_.Route(routed, UnevenLoad, pool_)); }) -
+          products.back());
+    }
+    return {Median(products), Median(rests)};
+  }
+
+ private:
+  static std::vector<float> UnevenLoad() {
+    std::vector<float> busyness(kExperts);
+    for (int expert = 0; expert < kExperts; ++expert)
+      busyness[expert] = static_cast<float>(expert % 4) / 3;
+    return busyness;
+  }
+
+  void Multiply(const TokenBatch& batch) {
+    constexpr int64_t kBlock = 48;
+    pool_.ParallelFor(
+        CeilDiv(batch.tokens(), kBlock), batch.tokens() * product_.row_cost(),
+        [&](int64_t block) {
+          std::vector<const std::byte*> rows;
+          for (int64_t token = block * kBlock;
+               token < std::min((block + 1) * kBlock, batch.tokens()); ++token)
+            rows.push_back(batch.row(token));
+          product_.Apply(batch.dtype, rows, [](int64_t, std::span<float>) {});
+        });
+  }
+
+  Arena arena_ = PageArena();
+  ThreadPool pool_{AvailableCores()};
+  const Gate gate_;
+  const Linear product_;
+  v1::RoutingOptions flags_;
+};
+
+bool RunBenchmarks() {
+  const auto folder = std::filesystem::temp_directory_path() /
+                      absl::StrCat("moegate-routing-", getpid());
+  CHECK(std::filesystem::create_directory(folder));
+  CHECK_OK(WriteSyntheticCheckpoint(
+      {.experts = kExperts, .hidden = kHidden, .width = 1}, folder));
+  const Checkpoint checkpoint = OrDie(Checkpoint::Open(folder.string()));
+  std::filesystem::remove_all(folder);
+  RoutingBenchmark benchmark(checkpoint.layers().front());
+  std::cout << "4096 tokens, 128 experts, hidden 2048, bf16; median ms. Growth "
+               "is the time per token at ten times the tokens.\n"
+            << "rule                  product   rest  ratio  target  growth: "
+               "of all  of the rest\n";
+  bool met = true;
+  for (const Case& rule : kCases) {
+    const auto [product, rest] = benchmark.Time(rule, kTokens);
+    const auto [long_product, long_rest] = benchmark.Time(rule, 10 * kTokens);
+    const double growth = (long_product + long_rest) / (product + rest) / 10;
+    met = met && rest < rule.target * product && growth <= 1.5;
+    std::cout << absl::StrFormat(
+                     "%-21s %7.2f %6.2f %6.2f %7.0f %15.2f %12.2f\n", rule.name,
+                     1e3 * product, 1e3 * rest, rest / product, rule.target,
+                     growth, long_rest / rest / 10)
+              << std::flush;
+  }
+  std::cout << (met ? "Every target was met.\n" : "A target was missed.\n");
+  return met;
+}
+
+}  // namespace
+
+}  // namespace moegate
+
+int main() { return moegate::RunBenchmarks() ? 0 : 1; }

@@ -1,0 +1,37 @@
+#ifndef MOEGATE_ROUTER_CHANCE_H_
+#define MOEGATE_ROUTER_CHANCE_H_
+
+#include <cstdint>
+
+namespace moegate {
+
+// Random numbers that are looked up, not drawn in turn: each depends only on a
+// key and its number, so no order of work changes it. docs/routing.md defines
+// them.
+class Chance {
+ public:
+  explicit Chance(uint64_t key) : key_(key) {}
+
+  // An independent family of numbers.
+  Chance For(uint64_t part) const { return Chance(Bits(part)); }
+
+  // Uniform in [0, 1).
+  float Uniform(uint64_t number) const {
+    return static_cast<float>(Bits(number) >> 40) * 0x1p-24F;
+  }
+
+ private:
+  // SplitMix64's output at that step.
+  uint64_t Bits(uint64_t number) const {
+    uint64_t bits = key_ + (number + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+  }
+
+  uint64_t key_;
+};
+
+}  // namespace moegate
+
+#endif  // MOEGATE_ROUTER_CHANCE_H_
