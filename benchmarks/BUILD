@@ -1,20 +1,54 @@
 load("//tools/bazel:python.bzl", "python_program")
 
+cc_library(
+    name = "timing",
+    hdrs = ["timing.h"],
+    deps = ["//base"],
+)
+
 cc_binary(
     name = "kernel_benchmark",
-    srcs = ["kernel_benchmark.cc"],
+    srcs = [
+        "cpu_floors.cc",
+        "cpu_floors.h",
+        "kernel_benchmark.cc",
+    ],
     visibility = ["//tools:__pkg__"],
     deps = [
+        ":timing",
+        "//cli:cli11",
         "//kernels:device",
         "//kernels:reference",
-        "@env//:benchmark",
+    ],
+)
+
+cc_binary(
+    name = "echo_benchmark",
+    srcs = ["echo_benchmark.cc"],
+    deps = [
+        ":timing",
+        "//cli:cli11",
+        "//rpc",
     ],
 )
 
 cc_binary(
     name = "routing_benchmark",
     srcs = ["routing_benchmark.cc"],
-    deps = ["//router:routing"],
+    deps = [
+        ":timing",
+        "//router:routing",
+    ],
+)
+
+python_program(
+    name = "suite",
+    command = "-m benchmarks.suite",
+    data = glob(["suite/*.py"]) + [
+        ":echo_benchmark",
+        ":kernel_benchmark",
+        "//tests:support",
+    ],
 )
 
 [python_program(
@@ -31,6 +65,5 @@ cc_binary(
     "client_benchmark",
     "generation_benchmark",
     "glam_benchmark",
-    "layer_benchmark",
     "pool_benchmark",
 ]]

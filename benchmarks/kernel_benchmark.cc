@@ -1,118 +1,223 @@
-// Times a backend alone on one layer, with random routing.
-//
-//   kernel_benchmark [DEVICE] [Google Benchmark's flags]
-
 #include <algorithm>
-#include <numeric>
+#include <cmath>
+#include <iostream>
+#include <map>
 #include <random>
 #include <set>
 #include <vector>
 
-#include "absl/log/check.h"
-#include "absl/strings/str_cat.h"
+#include "CLI/CLI.hpp"
+#include "base/arithmetic.h"
 #include "base/host.h"
-#include "benchmark/benchmark.h"
+#include "benchmarks/cpu_floors.h"
+#include "benchmarks/timing.h"
+#include "hwy/targets.h"
+#include "kernels/cost.h"
+#include "kernels/cpu/panel_kernels.h"
 #include "kernels/device.h"
+#include "kernels/reference.h"
 #include "kernels/synthetic.h"
+#include "nlohmann/json.hpp"
 
 namespace moegate {
 namespace {
 
-// One layer of Qwen3-30B-A3B.
-constexpr int64_t kHidden = 2048;
-constexpr int64_t kWidth = 768;
-constexpr int kExperts = 128;
-constexpr int kTopK = 8;
+// The defaults are a layer of Qwen3-30B-A3B.
+struct Flags {
+  std::string device = "cpu";
+  ExpertShape shape = {WeightType::Plain(DType::kBf16), 2048, 768, true,
+                       Activation::kSilu};
+  int experts = 128;
+  int top_k = 8;
+  std::vector<DType> requests = {DType::kBf16};
+  std::vector<double> zipf = {0};
+  std::vector<int64_t> tokens = {1, 16, 128, 1024, 8192};
+  double seconds = 0.6;
+};
 
 using Experts = std::vector<std::shared_ptr<const ResidentExpert>>;
 
-constexpr ExpertShape ShapeIn(WeightType type) {
-  return {type, kHidden, kWidth, true, Activation::kSilu};
-}
-
-// Replaces `experts`, unless they are of that type already.
-void Load(Backend& backend, WeightType type, Experts& experts) {
-  if (!experts.empty() && experts.front()->shape().type == type) return;
-  experts.clear();
-  for (int seed = 0; seed < kExperts; ++seed) {
-    auto expert = backend.Load(RandomExpert(ShapeIn(type), false, seed));
-    CHECK_OK(expert.status());
-    experts.push_back(*std::move(expert));
-  }
-}
-
-void TimeBatches(benchmark::State& state, Backend& backend,
-                 const Experts& experts, DType dtype) {
-  const int64_t tokens = state.range(0);
-  const int64_t row_bytes = kHidden * ByteSize(dtype);
-  const std::vector<std::byte> input =
-      RandomValues(dtype, tokens * kHidden, 1, 0);
-  std::vector<std::byte> output(input.size());
-  const std::vector<float> weights(kTopK, 1.0F / kTopK);
-  std::vector<int32_t> all(kExperts);
-  std::iota(all.begin(), all.end(), 0);
-  std::vector<int32_t> chosen(tokens * kTopK);
-  std::vector<BatchRow> rows(tokens);
-  std::mt19937 random(tokens);
-  double touched = 0;
-  while (state.KeepRunning()) {
-    // New experts every time, so that weights come from memory and not from
-    // cache.
-    state.PauseTiming();
-    for (int64_t row = 0; row < tokens; ++row) {
-      const std::span ids = std::span(chosen).subspan(row * kTopK, kTopK);
-      std::sample(all.begin(), all.end(), ids.begin(), kTopK, random);
-      rows[row] = {&input[row * row_bytes], &output[row * row_bytes], ids,
-                   weights};
+class KernelBenchmark {
+ public:
+  explicit KernelBenchmark(const Flags& flags)
+      : flags_(flags),
+        backend_(OrDie(
+            CreateBackend(ResolveDevice(OrDie(Device::Parse(flags.device))),
+                          flags.shape, AvailableCores()))) {
+    // Calls go round copies of a small layer, so that its weights leave the
+    // caches.
+    layers_.resize(
+        CeilDiv(int64_t{1} << 30, flags.experts * flags.shape.bytes()));
+    for (Experts& layer : layers_) {
+      for (int id = 0; id < flags.experts; ++id)
+        layer.push_back(OrDie(backend_->Load(Source(id))));
     }
-    touched +=
-        static_cast<double>(std::set(chosen.begin(), chosen.end()).size() *
-                            experts.front()->shape().bytes());
-    state.ResumeTiming();
-    CHECK_OK(backend.Run({dtype, experts, rows}, [] { return false; }));
   }
-  state.counters["weight_bytes"] = {touched, benchmark::Counter::kIsRate};
-  state.counters["flop"] = {
-      static_cast<double>(tokens * kTopK * 6 * kHidden * kWidth),
-      benchmark::Counter::kIsIterationInvariantRate};
-}
 
-void RunBenchmarks(std::string_view device_name) {
-  constexpr WeightType kBf16 = WeightType::Plain(DType::kBf16);
-  const absl::StatusOr<Device> device = Device::Parse(device_name);
-  CHECK_OK(device.status());
-  const auto backend =
-      CreateBackend(ResolveDevice(*device), ShapeIn(kBf16), AvailableCores());
-  CHECK_OK(backend.status());
-  benchmark::AddCustomContext("device", (*backend)->description());
-  Experts experts;
-  const auto add = [&](WeightType weights, DType request) {
-    benchmark::RegisterBenchmark(
-        absl::StrCat("weights:", Name(weights), "/request:", Name(request)),
-        [&, weights, request](benchmark::State& state) {
-          Load(**backend, weights, experts);
-          TimeBatches(state, **backend, experts, request);
-        })
-        ->ArgName("tokens")
-        ->Arg(1)
-        ->Arg(16)
-        ->Arg(128)
-        ->Arg(1024)
-        ->Arg(8192)
-        ->UseRealTime()
-        ->Unit(benchmark::kMillisecond);
-  };
-  add(kBf16, DType::kF32);
-  for (const WeightType weights :
-       {kBf16, WeightType::Fp8(128), WeightType::Mxfp4()})
-    add(weights, DType::kBf16);
-  benchmark::RunSpecifiedBenchmarks();
+  // Calls and the probes of the floor take turns, and each call is compared
+  // with the probes before it.
+  nlohmann::json Time(DType dtype, double zipf, int64_t tokens) {
+    const int64_t row_bytes = flags_.shape.hidden * ByteSize(dtype);
+    const std::vector<std::byte> input =
+        RandomValues(dtype, tokens * flags_.shape.hidden, 1, 0);
+    std::vector<std::byte> output(input.size());
+    const std::vector<float> weights(flags_.top_k,
+                                     1 / static_cast<float>(flags_.top_k));
+    std::vector<int32_t> chosen(tokens * flags_.top_k);
+    std::vector<BatchRow> rows(tokens);
+    for (int64_t row = 0; row < tokens; ++row)
+      rows[row] = {&input[row * row_bytes], &output[row * row_bytes],
+                   std::span(chosen).subspan(row * flags_.top_k, flags_.top_k),
+                   weights};
+
+    const DType operand =
+        PanelKernels::Best().OperandType(dtype, flags_.shape.type);
+    const ExpertCost cost = ExpertCost::Of(flags_.shape);
+    const double operations =
+        cost.flops_per_row * static_cast<double>(chosen.size());
+    std::map<std::string, std::vector<double>> samples;
+    const auto call = [&] {
+      Draw(zipf, chosen);
+      const Experts& layer = layers_[calls_++ % layers_.size()];
+      return Seconds([&] {
+        CHECK_OK(backend_->Run({dtype, layer, rows}, [] { return false; }));
+      });
+    };
+    const int rounds = call() > flags_.seconds ? 1 : 5;
+    for (int round = 0; round < rounds; ++round) {
+      const double read_rate = floors_.ReadRate();
+      const double peak_rate = floors_.PeakRate(operand);
+      samples["read_bytes_per_second"].push_back(read_rate);
+      samples["peak_flops"].push_back(peak_rate);
+      for (double spent = 0; spent < flags_.seconds / rounds;) {
+        const double seconds = call();
+        const double bytes =
+            cost.bytes *
+            static_cast<double>(std::set(chosen.begin(), chosen.end()).size());
+        samples["ms"].push_back(1e3 * seconds);
+        samples["floor_ms"].push_back(
+            1e3 * std::max(bytes / read_rate, operations / peak_rate));
+        spent += seconds;
+      }
+    }
+    Check(dtype, rows.back());
+    nlohmann::json result = {{"instructions", PanelKernels::Best().name},
+                             {"operand", Name(operand)},
+                             {"request", Name(dtype)},
+                             {"zipf", zipf},
+                             {"tokens", tokens}};
+    for (const auto& [name, values] : samples) result[name] = Median(values);
+    return result;
+  }
+
+ private:
+  ExpertSource Source(int id) const {
+    return RandomExpert(flags_.shape,
+                        flags_.shape.activation == Activation::kClampedSwiglu,
+                        id);
+  }
+
+  // Each token takes experts without replacement, the one of rank r in
+  // proportion to r^-zipf. Ranks are new for each call.
+  void Draw(double zipf, std::vector<int32_t>& chosen) {
+    std::vector<double> popularity;
+    for (int rank = 1; rank <= flags_.experts; ++rank)
+      popularity.push_back(std::pow(rank, -zipf));
+    std::ranges::shuffle(popularity, random_);
+    std::discrete_distribution<int32_t> pick(popularity.begin(),
+                                             popularity.end());
+    for (auto next = chosen.begin(); next != chosen.end();) {
+      std::set<int32_t> own;
+      while (std::ssize(own) < flags_.top_k) own.insert(pick(random_));
+      next = std::ranges::copy(own, next).out;
+    }
+  }
+
+  void Check(DType dtype, const BatchRow& row) const {
+    const int64_t hidden = flags_.shape.hidden;
+    ReferenceRow expected(hidden);
+    for (size_t i = 0; i < row.experts.size(); ++i)
+      CHECK_OK(AddReferenceExpert(Source(row.experts[i]), row.weights[i],
+                                  DecodeRow(dtype, row.input, hidden),
+                                  expected));
+    CHECK_LE(RelativeError(DecodeRow(dtype, row.output, hidden), expected),
+             Tolerance(dtype));
+  }
+
+  const Flags flags_;
+  const std::unique_ptr<Backend> backend_;
+  std::vector<Experts> layers_;
+  CpuFloors floors_;
+  std::mt19937 random_;
+  size_t calls_ = 0;
+};
+
+int Main(int argc, char** argv) {
+  Flags flags;
+  ExpertShape& shape = flags.shape;
+  std::map<std::string, DType> dtypes;
+  std::map<std::string, WeightType> formats = {{"fp8", WeightType::Fp8(128)},
+                                               {"mxfp4", WeightType::Mxfp4()}};
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
+    dtypes.emplace(Name(dtype), dtype);
+    formats.emplace(Name(dtype), WeightType::Plain(dtype));
+  }
+  CLI::App app(
+      "Times a backend alone on one layer, beside its floor, and prints a line "
+      "of JSON for each case.");
+  app.option_defaults()->delimiter(',');
+  app.add_option("--device", flags.device);
+  app.add_option("--hidden", shape.hidden);
+  app.add_option("--width", shape.width);
+  app.add_option("--experts", flags.experts);
+  app.add_option("--top-k", flags.top_k);
+  app.add_flag_callback(
+      "--relu",
+      [&] {
+        shape.gated = false;
+        shape.activation = Activation::kRelu;
+      },
+      "Ungated, as in Switch");
+  app.add_flag_callback(
+      "--clamped",
+      [&] {
+        shape.limit = 7;
+        shape.activation = Activation::kClampedSwiglu;
+      },
+      "With biases, as in gpt-oss");
+  app.add_option_function<std::string>(
+         "--weights",
+         [&](const std::string& name) { shape.type = formats.at(name); })
+      ->check(CLI::IsMember(formats));
+  app.add_option_function<std::vector<std::string>>(
+         "--requests",
+         [&](const std::vector<std::string>& names) {
+           flags.requests.clear();
+           for (const std::string& name : names)
+             flags.requests.push_back(dtypes.at(name));
+         })
+      ->check(CLI::IsMember(dtypes));
+  app.add_option("--zipf", flags.zipf, "Exponents; 0 is even routing");
+  app.add_option("--tokens", flags.tokens);
+  app.add_option("--seconds", flags.seconds, "For each case");
+  app.add_flag_callback("--no-avx512",
+                        [] { hwy::DisableTargets(HWY_AVX2 - 1); });
+  CLI11_PARSE(app, argc, argv);
+
+  KernelBenchmark benchmark(flags);
+  for (const DType dtype : flags.requests) {
+    for (const double zipf : flags.zipf) {
+      for (const int64_t tokens : flags.tokens)
+        std::cout << benchmark.Time(dtype, zipf, tokens) << "\n" << std::flush;
+    }
+  }
+  return 0;
 }
 
 }  // namespace
+
 }  // namespace moegate
 
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  moegate::RunBenchmarks(argc > 1 ? argv[1] : "auto");
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  return moegate::Main(argc, argv);
 }

@@ -10,9 +10,9 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "base/arithmetic.h"
 #include "base/host.h"
+#include "benchmarks/timing.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/synthetic.h"
 #include "model/checkpoint.h"
@@ -51,23 +51,6 @@ constexpr std::array kCases = {
     Case{"reroute", "capacity_factor: 1 overflow: 'reroute'", 3},
     Case{"expert choice", "routing: 'expert-choice'", 3},
 };
-
-template <typename T>
-T OrDie(absl::StatusOr<T> result) {
-  CHECK_OK(result.status());
-  return *std::move(result);
-}
-
-double Seconds(absl::FunctionRef<void()> work) {
-  const absl::Time start = absl::Now();
-  work();
-  return absl::ToDoubleSeconds(absl::Now() - start);
-}
-
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 class RoutingBenchmark {
  public:
@@ -164,4 +147,7 @@ bool RunBenchmarks() {
 
 }  // namespace moegate
 
-int main() { return moegate::RunBenchmarks() ? 0 : 1; }
+int main() {
+  moegate::KeepFreedMemory();
+  return moegate::RunBenchmarks() ? 0 : 1;
+}

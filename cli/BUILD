@@ -2,6 +2,7 @@ cc_library(
     name = "cli11",
     srcs = ["cli11.cc"],
     defines = ["CLI11_COMPILE"],
+    visibility = ["//benchmarks:__pkg__"],
 )
 
 cc_library(

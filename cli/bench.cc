@@ -125,6 +125,7 @@ Action DefineBench(CLI::App& command) {
       .add_option("--tokens", flags->tokens,
                   "Tokens in each call; every size is timed in turn")
       ->delimiter(',')
+      ->transform(Decimal())
       ->check(CLI::Range(1, 1 << 30).description(""))
       ->type_name("N,...")
       ->capture_default_str();
@@ -153,6 +154,7 @@ Action DefineBench(CLI::App& command) {
   command
       .add_option("--seed", flags->workload.seed,
                   "Of the tokens, and of which experts are popular")
+      ->transform(Decimal())
       ->type_name("N");
   command.add_flag(
       "--verify", flags->workload.verify,

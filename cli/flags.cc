@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "base/host.h"
 #include "base/status.h"
@@ -28,9 +29,18 @@ absl::StatusOr<int64_t> ParseRequestLimit(std::string_view text) {
 
 }  // namespace
 
+std::function<std::string(std::string)> Decimal() {
+  return [](std::string text) {
+    while (text.size() > 1 && text[0] == '0' && absl::ascii_isdigit(text[1]))
+      text.erase(0, 1);
+    return text;
+  };
+}
+
 void AddCountFlag(CLI::App& command, const std::string& flag, int& target,
                   int most, const std::string& help) {
   CLI::Option* option = command.add_option(flag, target, help)
+                            ->transform(Decimal())
                             ->check(CLI::Range(1, most).description(""))
                             ->type_name("N");
   if (target > 0) option->capture_default_str();
@@ -68,6 +78,7 @@ void AddRoutingFlags(CLI::App& command, v1::RoutingOptions& options) {
     command
         .add_option_function<std::decay_t<Value>>(
             flag, [&options, set](Value value) { (options.*set)(value); }, help)
+        ->transform(Decimal())
         ->type_name(kind)
         ->group("Routing");
   };
@@ -107,12 +118,18 @@ void AddRoutingFlags(CLI::App& command, v1::RoutingOptions& options) {
            "Who keeps a place at a full expert");
   add_word("--overflow", "drop|reroute", &Options::mutable_overflow,
            "Drop the rest, or send them to their next-best expert with room");
+  CLI::Option* on =
+      command
+          .add_flag_callback(
+              "--renormalize", [&options] { options.set_renormalize(true); },
+              "Divide the weights that a token is left with by their sum")
+          ->group("Routing");
   command
-      .add_flag_function(
-          "--renormalize,!--no-renormalize",
-          [&options](int64_t votes) { options.set_renormalize(votes > 0); },
-          "Divide the weights that a token is left with by their sum")
-      ->group("Routing");
+      .add_flag_callback(
+          "--no-renormalize", [&options] { options.set_renormalize(false); },
+          "Do not, whatever the router or the checkpoint says")
+      ->group("Routing")
+      ->excludes(on);
   add("--epsilon", "P", &Options::set_epsilon,
       "The probability that a token's experts are drawn at random");
   add("--expert-dropout", "P", &Options::set_expert_dropout,

@@ -57,6 +57,9 @@ CLI::Option* AddParsedList(CLI::App& command, const std::string& flag,
       ->delimiter(',');
 }
 
+// For a numeric flag: without it, CLI11 reads 010 as octal.
+std::function<std::string(std::string)> Decimal();
+
 // A whole number from 1 to `most`. What `target` holds now is shown as its
 // default.
 void AddCountFlag(CLI::App& command, const std::string& flag, int& target,

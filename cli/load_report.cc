@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <iostream>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -44,7 +43,9 @@ std::vector<Level> Levels(const v1::LayerStatus& layer) {
   return levels;
 }
 
-void PrintLayers(const v1::DescribeResponse& description) {
+}  // namespace
+
+void PrintLayers(const v1::DescribeResponse& description, std::ostream& out) {
   Table table = {{"LAYER", "SERVED", "TOKENS", "DROPS", "REROUTES",
                   "BALANCE LOSS", "BUSIEST EXPERT", "MISSING"}};
   for (const v1::LayerStatus& layer : description.layers()) {
@@ -68,10 +69,12 @@ void PrintLayers(const v1::DescribeResponse& description) {
              ? "-"
              : FormatRanges(layer.missing_experts())});
   }
-  PrintTable(table);
+  PrintTable(table, out);
 }
 
-void PrintHeatMap(const v1::DescribeResponse& description, int columns) {
+void PrintHeatMap(const v1::DescribeResponse& description, int columns,
+                  std::ostream& out) {
+  if (description.layers().empty()) return;
   int margin = 0;
   for (const v1::LayerStatus& layer : description.layers())
     margin = std::max(margin, static_cast<int>(layer.name().size()) + 2);
@@ -79,32 +82,30 @@ void PrintHeatMap(const v1::DescribeResponse& description, int columns) {
   const int cells = std::max(columns - margin, 16);
   const int64_t per_cell = CeilDiv(experts, cells);
   const int cell_width = std::clamp(cells / experts, 1, 2);
-  std::cout << "\nTokens by expert"
-            << (per_cell > 1
-                    ? absl::StrCat(", ", per_cell, " experts to a cell")
-                    : "")
-            << "\n";
+  out << "Tokens by expert"
+      << (per_cell > 1 ? absl::StrCat(", ", per_cell, " experts to a cell")
+                       : "")
+      << "\n";
   std::string ruler(margin, ' ');
   for (int64_t cell = 0; cell * per_cell < experts; cell += 8)
     absl::StrAppendFormat(&ruler, "%-*d", 8 * cell_width, cell * per_cell);
-  std::cout << absl::StripTrailingAsciiWhitespace(ruler) << "\n";
+  out << absl::StripTrailingAsciiWhitespace(ruler) << "\n";
   for (const v1::LayerStatus& layer : description.layers()) {
     std::vector<Level> levels = Levels(layer);
     for (const int32_t expert : layer.missing_experts())
       levels.at(expert) = kUnserved;
-    std::cout << absl::StrFormat("%-*s", margin, layer.name());
+    out << absl::StrFormat("%-*s", margin, layer.name());
     for (int64_t first = 0; first < std::ssize(levels); first += per_cell) {
       const Level level = std::ranges::max(std::span(levels).subspan(
           first, std::min(per_cell, std::ssize(levels) - first)));
-      for (int repeat = 0; repeat < cell_width; ++repeat)
-        std::cout << kMarks[level];
+      for (int repeat = 0; repeat < cell_width; ++repeat) out << kMarks[level];
     }
-    std::cout << "\n";
+    out << "\n";
   }
-  std::cout << kLegend << "\n";
+  out << kLegend << "\n";
 }
 
-void PrintExtremes(const v1::DescribeResponse& description) {
+void PrintExtremes(const v1::DescribeResponse& description, std::ostream& out) {
   Table table = {
       {"LAYER", "OVERLOADED (OVER 2X THE MEAN)", "DEAD (NEVER CHOSEN)"}};
   for (const v1::LayerStatus& layer : description.layers()) {
@@ -122,17 +123,8 @@ void PrintExtremes(const v1::DescribeResponse& description) {
                      dead.empty() ? "-" : FormatRanges(dead)});
   }
   if (table.size() == 1) return;
-  std::cout << "\n";
-  PrintTable(table);
-}
-
-}  // namespace
-
-void PrintLoadReport(const v1::DescribeResponse& description, int columns) {
-  PrintLayers(description);
-  if (description.layers().empty()) return;
-  PrintHeatMap(description, columns);
-  PrintExtremes(description);
+  out << "\n";
+  PrintTable(table, out);
 }
 
 }  // namespace moegate

@@ -1,14 +1,19 @@
 #ifndef MOEGATE_CLI_LOAD_REPORT_H_
 #define MOEGATE_CLI_LOAD_REPORT_H_
 
+#include <ostream>
+
 #include "moegate/v1/router.pb.h"
 
 namespace moegate {
 
-// Each layer's coverage and load as a table, then as a heat map of layers by
-// experts, then the dead and overloaded experts. It prints on standard output,
-// for `columns` characters a line.
-void PrintLoadReport(const v1::DescribeResponse& description, int columns);
+// Each layer's coverage and totals.
+void PrintLayers(const v1::DescribeResponse& description, std::ostream& out);
+// Load as a map of layers by experts, in lines of up to `columns` characters.
+void PrintHeatMap(const v1::DescribeResponse& description, int columns,
+                  std::ostream& out);
+// The dead and the overloaded experts, if there are any.
+void PrintExtremes(const v1::DescribeResponse& description, std::ostream& out);
 
 }  // namespace moegate
 

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,7 +7,6 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
-#include "absl/synchronization/mutex.h"
 #include "cli/commands.h"
 #include "rpc/transport.h"
 
@@ -66,15 +64,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     std::perror(folder);
     return EXIT_FAILURE;
   }
-  // Freed activations are kept for the next request. Fresh pages would have to
-  // be faulted in, which stalls short requests for milliseconds.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  moegate::ConfigureGrpc();
+  moegate::ConfigureProcess();
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  // The prebuilt Abseil would otherwise track the order of every lock.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const int status = moegate::Main(argc, argv);
   std::cout.flush();
   // gRPC's threads may still be closing streams, so static objects are left

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <sstream>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "cli/access_flags.h"
@@ -30,7 +33,7 @@ struct StatusFlags {
   bool watch = false;
 };
 
-void PrintServices(const v1::DescribeResponse& description) {
+void PrintServices(const v1::DescribeResponse& description, std::ostream& out) {
   Table table = {{"SERVICE", "STATE", "EXPERTS", "WEIGHTS", "QUEUE", "BUSY",
                   "DEVICE OR PROBLEM"}};
   for (const v1::ServiceStatus& service : description.services()) {
@@ -44,7 +47,7 @@ void PrintServices(const v1::DescribeResponse& description) {
              : "-",
          service.problem().empty() ? service.device() : service.problem()});
   }
-  PrintTable(table);
+  PrintTable(table, out);
 }
 
 absl::Status PrintJson(const v1::DescribeResponse& description) {
@@ -58,17 +61,35 @@ absl::Status PrintJson(const v1::DescribeResponse& description) {
   return absl::OkStatus();
 }
 
+// The first `rows` lines, less one, which the terminal cuts and does not wrap.
+std::string Frame(std::string_view text, size_t rows) {
+  std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  if (lines.size() > rows) {
+    lines.resize(rows);
+    lines.back() = "(the rest is shown without --watch)";
+  }
+  return absl::StrCat("\033[?7l", absl::StrJoin(lines, "\n"), "\033[?7h");
+}
+
 absl::Status Print(const StatusFlags& flags,
                    const v1::DescribeResponse& description) {
   if (flags.json) return PrintJson(description);
-  std::cout << "Router " << flags.caller.router << " serves a "
-            << description.model_type() << " model, checkpoint "
-            << description.checkpoint_id().substr(0, 12) << "\n\n";
-  PrintServices(description);
-  std::cout << "\n";
   winsize window = {};
   ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
-  PrintLoadReport(description, window.ws_col > 0 ? window.ws_col : 140);
+  const int columns = window.ws_col > 0 ? window.ws_col : 140;
+  std::ostringstream out;
+  out << "Router " << flags.caller.router << " serves a "
+      << description.model_type() << " model, checkpoint "
+      << description.checkpoint_id().substr(0, 12) << "\n\n";
+  // What changes most comes first, since a frame is cut at the foot of the
+  // terminal.
+  PrintHeatMap(description, columns, out);
+  PrintServices(description, out << "\n");
+  PrintLayers(description, out << "\n");
+  PrintExtremes(description, out);
+  std::cout << (flags.watch && window.ws_row > 1
+                    ? Frame(out.str(), window.ws_row)
+                    : out.str());
   return absl::OkStatus();
 }
 

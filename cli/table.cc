@@ -1,13 +1,12 @@
 #include "cli/table.h"
 
 #include <algorithm>
-#include <iostream>
 
 #include "absl/strings/ascii.h"
 
 namespace moegate {
 
-void PrintTable(const Table& table) {
+void PrintTable(const Table& table, std::ostream& out) {
   std::vector<size_t> widths(table.front().size());
   for (const auto& row : table) {
     for (size_t column = 0; column < row.size(); ++column)
@@ -19,9 +18,9 @@ void PrintTable(const Table& table) {
       line.append(row[column])
           .append(widths[column] + 2 - row[column].size(), ' ');
     }
-    std::cout << absl::StripTrailingAsciiWhitespace(line) << "\n";
+    out << absl::StripTrailingAsciiWhitespace(line) << "\n";
   }
-  std::cout << std::flush;
+  out << std::flush;
 }
 
 }  // namespace moegate

@@ -1,6 +1,7 @@
 #ifndef MOEGATE_CLI_TABLE_H_
 #define MOEGATE_CLI_TABLE_H_
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,8 @@ namespace moegate {
 // The first row is the heading.
 using Table = std::vector<std::vector<std::string>>;
 
-// Prints aligned columns on standard output.
-void PrintTable(const Table& table);
+// Prints aligned columns.
+void PrintTable(const Table& table, std::ostream& out = std::cout);
 
 }  // namespace moegate
 

@@ -211,8 +211,9 @@ void PlanCapacity(RoutingPlan& plan) {
     rule.factor = plan.max_k;
   }
   if (!plan.has_capacity()) return;
-  if (rule.size == Size::kCount) options.set_capacity(rule.count);
   rule.least = options.min_capacity();
+  if (rule.size == Size::kCount)
+    options.set_capacity(std::max(rule.count, rule.least));
   if (options.has_capacity_scope())
     rule.per_sequence = options.capacity_scope() == "sequence";
   options.set_capacity_scope(kScopes[rule.per_sequence ? 1 : 0]);

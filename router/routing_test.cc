@@ -79,6 +79,13 @@ TEST(SelectorTest, TheBiasChoosesGroupsAndExpertsButDoesNotWeigh) {
               ElementsAre(Weighs(0, 1.5), Weighs(1, 1.5)));
 }
 
+TEST(SelectorTest, BusynessDoesNotSwapGroups) {
+  EXPECT_THAT(Choose({.top_k = 2, .groups = 2}, {2, 1.9, 1.99, -5},
+                     {.load = {-0.05, -0.05, 0, 0}}),
+              ElementsAre(testing::Field(&Choice::expert, 0),
+                          testing::Field(&Choice::expert, 1)));
+}
+
 TEST(SelectorTest, TheSparseMixerSharesWeightOnlyBetweenNearLogits) {
   const GateRule rule = {
       .top_k = 2, .score = GateRule::Score::kSparseMixer, .jitter = 0.01F};

@@ -93,9 +93,15 @@ void Selector::Rank(const TokenScores& token, bool with_load) {
   }
   Add(shifts_.bias, keys_);
   Add(shifts_.dropout, keys_);
-  if (with_load) Add(shifts_.load, keys_);
-  if (!rule_.hierarchical && rule_.top_groups < rule_.groups)
+  if (!rule_.hierarchical && rule_.top_groups < rule_.groups) {
+    // Busyness must not swap a whole group, which could cost far more than the
+    // bias.
+    for (size_t expert = 0; with_load && expert < keys_.size(); ++expert) {
+      if (IsBarred(shifts_.load, expert)) keys_[expert] = kNever;
+    }
     RestrictToBestGroups();
+  }
+  if (with_load) Add(shifts_.load, keys_);
 }
 
 void Selector::RestrictToBestGroups() {

@@ -37,7 +37,6 @@ cc_library(
         "metrics.cc",
         "router_client.cc",
         "tls.cc",
-        "tls.h",
         "transport.cc",
     ],
     hdrs = [
@@ -45,6 +44,7 @@ cc_library(
         "router_client.h",
         "stream_client.h",
         "stream_server.h",
+        "tls.h",
         "transport.h",
         "unary_server.h",
     ],

@@ -7,7 +7,9 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/create_channel.h"
@@ -39,7 +41,10 @@ struct CallbackThreadKeeper {
 
 }  // namespace
 
-void ConfigureGrpc() {
+void ConfigureProcess() {
+  KeepFreedMemory();
+  // The prebuilt Abseil would otherwise track the order of every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // gRPC's newer socket layer passes every event between threads, which doubles
   // the time of a small call. Only the environment can choose the older one.
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener",

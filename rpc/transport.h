@@ -22,8 +22,9 @@
 
 namespace moegate {
 
-// Call it once, before any thread starts or gRPC is used.
-void ConfigureGrpc();
+// Tunes gRPC, Abseil and the allocator. Call it once, before any thread starts
+// or gRPC is used.
+void ConfigureProcess();
 
 struct ListenerLimits {
   int64_t max_message_bytes = 0;

@@ -74,8 +74,11 @@ class Server:
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
     def cpu_seconds(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+        # The clock that clock_getcpuclockid gives, which Python lacks.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def page_faults(self):
+        return int(Path(f"/proc/{self.process.pid}/stat").read_text().split()[9])
 
     def freeze(self):
         """Returns once every thread has stopped."""

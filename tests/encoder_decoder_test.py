@@ -49,7 +49,9 @@ CASES = {
     "switch": SWITCH,
     "switch biased": SWITCH
     | {"router_bias": True, "dense_act_fn": "gelu_new", "expert_capacity": 1},
+    "switch untied": SWITCH | {"tie_word_embeddings": False},
     "nllb": NLLB,
+    "nllb untied": TIGHT | {"tie_word_embeddings": False},
     "nllb tight": TIGHT,
     "nllb by score": TIGHT | {"batch_prioritized_routing": True, "router_bias": True},
     "nllb normalised first": TIGHT | {"normalize_router_prob_before_dropping": True},
@@ -63,7 +65,7 @@ CASES = {
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     python = Path(Path("../transformers4/prefix").read_text(), "bin/python")
-    cases = json.dumps(CASES | {"pickled": SWITCH})
+    cases = json.dumps(CASES | {"pickled": CASES["switch untied"]})
     subprocess.run([python, "-I", "tests/transformers4.py", folder, cases], check=True)
     return folder
 
@@ -136,6 +138,7 @@ def test_options_win_over_the_checkpoints_capacity(cluster, saved):
         "overflow": "drop",
     }
     assert client.forward("encoder.1", x, capacity=40).dropped == 0 < own.dropped
+    assert client.forward("encoder.1", x, min_capacity=10).options["capacity"] == 10
     assert client.forward("encoder.1", x, capacity_factor=1.25).capacity == 13
     assert client.forward("encoder.1", x, routing="expert-choice").capacity == 20
 

@@ -317,14 +317,16 @@ def test_each_way_in_takes_every_option(served, tmp_path):
         "overflow": "reroute",
         "epsilon": 0.25,
         "expert_dropout": 0.25,
-        "seed": 7,
+        "seed": 10,
     }
     expected = client.forward(
         0, x, modality=modality, renormalize=True, return_stats=True, **options
     )
 
     save_file({"hidden_states": x, "modality": modality}, tmp_path / "in")
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags = [
+        f"--{name.replace('_', '-')}={value}" for name, value in (options | {"seed": "010"}).items()
+    ]
     files = ["--input", tmp_path / "in", "--output", tmp_path / "out"]
     result = commands.moegate(
         "forward",

@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import contextvars
 import itertools
 import os
 import queue
@@ -28,8 +29,11 @@ class _Stream:
 
     def __init__(self, stub: Any, metadata: object) -> None:
         self._outgoing: queue.SimpleQueue[Iterator[Any] | None] = queue.SimpleQueue()
-        self._call = stub.ForwardStream(
-            itertools.chain.from_iterable(iter(self._outgoing.get, None)), metadata=metadata
+        # gRPC's thread would keep a copy of the caller's context, and might free its tensors at exit.
+        self._call = contextvars.Context().run(
+            stub.ForwardStream,
+            itertools.chain.from_iterable(iter(self._outgoing.get, None)),
+            metadata=metadata,
         )
 
     def run(self, exchange: Exchange[Array]) -> Reply[Array]:

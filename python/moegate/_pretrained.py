@@ -82,6 +82,8 @@ def from_pretrained(
         weights = {
             name.removeprefix(adapter.text_prefix): checkpoint.load(name, chosen) for name in names
         }
+    if config.is_encoder_decoder:
+        _share_embeddings(weights)
 
     base = (
         transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
@@ -139,6 +141,14 @@ def _load_config(
         else:
             rest[name] = value
     return config, rest
+
+
+def _share_embeddings(weights: dict[str, torch.Tensor]) -> None:
+    """Under an untied head, transformers 5 also unties these, which version 4 saved only once."""
+    for root in ("", "model."):
+        if (shared := weights.get(root + "shared.weight")) is not None:
+            for stack in ("encoder", "decoder"):
+                weights.setdefault(f"{root}{stack}.embed_tokens.weight", shared)
 
 
 def _local_names(

@@ -1,0 +1,119 @@
+"""The shapes that are timed, and each one's experts as transformers computes them."""
+
+import dataclasses
+import importlib
+import itertools
+import math
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    family: str
+    hidden: int
+    width: int
+    experts: int
+    top_k: int
+
+    def flags(self) -> list[str]:
+        """For kernel_benchmark."""
+        sizes = {
+            "hidden": self.hidden,
+            "width": self.width,
+            "experts": self.experts,
+            "top-k": self.top_k,
+        }
+        activation = {"gpt_oss": ["--clamped"], "switch_transformers": ["--relu"]}
+        return [f"--{name}={size}" for name, size in sizes.items()] + activation.get(
+            self.family, []
+        )
+
+    def config(self, **settings: Any) -> Any:
+        names = {
+            "hidden_size d_model": self.hidden,
+            "intermediate_size moe_intermediate_size d_ff": self.width,
+            "num_experts num_local_experts": self.experts,
+            "num_experts_per_tok": self.top_k,
+        }
+        sizes = {name: size for aliases, size in names.items() for name in aliases.split()}
+        return transformers.AutoConfig.for_model(self.family, **sizes, **settings)
+
+
+QWEN3 = Shape("qwen3_moe", 2048, 768, 128, 8)
+MIXTRAL = Shape("mixtral", 4096, 14336, 8, 2)
+GPT_OSS = Shape("gpt_oss", 2880, 2880, 32, 4)
+
+
+def shapes(seed: int) -> dict[str, Shape]:
+    """Besides Qwen3's."""
+    draw = random.Random(seed)
+    odd = [
+        draw.randrange(low, high) | 1 for low, high in ((900, 3000), (400, 1500), (20, 90), (2, 7))
+    ]
+    return {
+        "granite-1b": Shape("granitemoe", 1024, 512, 32, 8),
+        "Mixtral": MIXTRAL,
+        "gpt-oss-20b": GPT_OSS,
+        "Switch-base": Shape("switch_transformers", 768, 3072, 8, 1),
+        "odd " + "/".join(map(str, odd)): Shape("qwen3_moe", *odd),
+    }
+
+
+def fill(module: torch.nn.Module) -> None:
+    """Random weights, quickly: a run of prime length is repeated."""
+    run = torch.randn(1_000_003) / 50
+    for parameter in module.parameters():
+        for part in parameter.view(-1).split(len(run)):
+            part.copy_(run[: len(part)])
+
+
+class Peer:
+    """The experts alone, on given routing. Calls go round enough copies to leave the caches."""
+
+    def __init__(self, shape: Shape, dtype: torch.dtype, device: str = "cpu") -> None:
+        self._shape, self._dtype, self._device = shape, dtype, device
+        self._config = shape.config()
+        source = importlib.import_module(
+            f"transformers.models.{shape.family}.modeling_{shape.family}"
+        )
+        experts_class = getattr(source, type(self._config).__name__.replace("Config", "Experts"))
+        self._copies: list[Any] = []
+        while sum(p.nbytes for copy in self._copies for p in copy.parameters()) < 1 << 30:
+            with torch.device("meta"):
+                copy = experts_class(self._config)
+            self._copies.append(copy.to(dtype).to_empty(device=device).eval())
+            fill(self._copies[-1])
+        self._turns = itertools.cycle(self._copies)
+
+    def implementations(self) -> list[str]:
+        return ["eager"] if self._shape.family == "switch_transformers" else ["eager", "grouped_mm"]
+
+    def prepare(self, implementation: str, tokens: int, zipf: float) -> Callable[[], object]:
+        """A call on new tokens and routing."""
+        shape = self._shape
+        self._config._experts_implementation = implementation
+        popularity = (torch.randperm(shape.experts) + 1.0) ** -zipf
+        ids = torch.multinomial(popularity.expand(tokens, -1), shape.top_k).to(self._device)
+        if shape.family == "switch_transformers":
+            ids = torch.nn.functional.one_hot(ids, shape.experts)
+        options: dict[str, Any] = {"dtype": self._dtype, "device": self._device}
+        x = torch.randn(tokens, shape.hidden, **options)
+        weights = torch.full((tokens, shape.top_k), 1 / shape.top_k, **options)
+        copy = next(self._turns)
+        return lambda: copy(x, ids, weights)
+
+    def best_ms(self, tokens: int, zipf: float, median_ms: Callable[[Any], float]) -> float:
+        """Of its faster implementation. One that cannot take this shape does not count."""
+        best = math.inf
+        for name in self.implementations():
+            try:
+                best = min(best, median_ms(lambda name=name: self.prepare(name, tokens, zipf)))
+            except RuntimeError:
+                if name == "eager":
+                    raise
+        return best

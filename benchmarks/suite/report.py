@@ -1,0 +1,86 @@
+"""The suite's results, as a table, as JSON and as a plot."""
+
+import dataclasses
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+@dataclasses.dataclass
+class Row:
+    section: str
+    case: str
+    tokens: int | None
+    # Medians, in milliseconds unless the case says otherwise.
+    ours: float
+    peer: float | None = None
+    floor: float | None = None
+    # The targets that it missed.
+    missed: list[str] = dataclasses.field(default_factory=list)
+
+
+class Report:
+    def __init__(self, setting: str) -> None:
+        self.setting = setting
+        self.rows: list[Row] = []
+        self.rates: dict[str, list[float]] = {}
+        print(setting + "; median ms")
+        print(f"{'':47} tokens      ours      peer     floor  of floor  over peer")
+
+    def add(self, row: Row, targets: dict[str, bool] | None = None) -> None:
+        """`targets` says whether each was met."""
+        row.missed = [name for name, met in (targets or {}).items() if not met]
+        self.rows.append(row)
+        times = "".join(
+            "         -" if t is None else f"{t:10.3f}" for t in (row.ours, row.peer, row.floor)
+        )
+        share = f"{row.floor / row.ours:.0%}" if row.floor else "-"
+        speedup = f"{row.peer / row.ours:.2f}x" if row.peer else "-"
+        missed = "  MISSED: " + ", ".join(row.missed) if row.missed else ""
+        print(
+            f"{row.section:7}{row.case:40}{row.tokens or '-':>7}{times}{share:>10}{speedup:>11}{missed}",
+            flush=True,
+        )
+
+    def as_json(self) -> str:
+        rates = {name: statistics.median(values) for name, values in self.rates.items()}
+        rows = [dataclasses.asdict(row) for row in self.rows]
+        return json.dumps({"setting": self.setting, "rates": rates, "rows": rows})
+
+
+def sample_ms(prepare: Callable[[], Callable[[], object]], seconds: float) -> list[float]:
+    """Times what `prepare` returns, again and again. A first call warms up, unless it is long."""
+    times: list[float] = []
+    while sum(times) < 1000 * seconds or (len(times) < 3 and sum(times) < 3000 * seconds):
+        call = prepare()
+        start = time.perf_counter()
+        call()
+        times.append(1000 * (time.perf_counter() - start))
+    return times[1:] or times
+
+
+def plot(rows: list[Row], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((11, 4), layout="constrained")
+    shares, speedups = figure.subplots(1, 2, sharex=True)
+    rows = [row for row in rows if row.section == "kernel"]
+    for number, case in enumerate(dict.fromkeys(row.case for row in rows)):
+        own = [row for row in rows if row.case == case]
+        style = {
+            "marker": "o.s"[number // 10 + (number > 0)],
+            "label": case,
+            "linewidth": 1 if number else 3,
+        }
+        floors = [(row.tokens, 100 * row.floor / row.ours) for row in own if row.floor]
+        shares.plot(*zip(*floors, strict=True), **style)
+        speedups.plot(
+            [row.tokens for row in own], [row.peer and row.peer / row.ours for row in own], **style
+        )
+    shares.set(title="Share of the floor's speed (%)", xlabel="Tokens", xscale="log", ylim=(0, 110))
+    speedups.set(title="Times as fast as transformers", xlabel="Tokens", ylim=(0, None))
+    speedups.axhline(1, color="grey", linestyle=":")
+    speedups.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.savefig(file, dpi=100, metadata={"Software": None})

@@ -1,0 +1,59 @@
+"""A router and one service, and the ways to call them."""
+
+import json
+import statistics
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+import moegate
+from benchmarks.suite.report import sample_ms
+from tests import cluster as commands
+from tests.cluster import Cluster
+
+
+class Pair:
+    def __init__(self, cluster: Cluster, model: Path, certs: Path | None = None) -> None:
+        """With `certs`, both hops use TLS."""
+        self._trust = ["--tls-ca", certs / "ca.pem"] if certs else []
+        identity = (
+            ["--tls-cert", certs / "server.pem", "--tls-key", certs / "server.key"] if certs else []
+        )
+        self.expert = cluster.expert(model, *identity)
+        self.router = cluster.router(model, [self.expert], *identity, *self._trust)
+        access = moegate.Access(tls_ca=certs / "ca.pem") if certs else None
+        self.client = moegate.Client(self.router.address, access=access)
+        self._scratch = model.parent
+
+    def bench(self, tokens: int, *flags: str, seconds: float = 0.6) -> dict[str, Any]:
+        """The C++ client's result."""
+        output = self._run("bench", "--json", "--tokens", tokens, "--seconds", seconds, *flags)
+        return dict(json.loads(output)[0])
+
+    def python(self, x: torch.Tensor, **fields: Any) -> Callable[[], torch.Tensor]:
+        return lambda: self.client.forward(0, x, **fields).output
+
+    def forward_ms(self, x: torch.Tensor) -> float:
+        """Of the whole command, from file to file."""
+        files = self._scratch / "in", self._scratch / "out"
+        save_file({"hidden_states": x}, files[0])
+        flags = "--layer", 0, "--input", files[0], "--output", files[1]
+        times = sample_ms(lambda: lambda: self._run("forward", *flags), 0.4)
+        assert torch.equal(load_file(files[1])["output"], self.python(x)())
+        return statistics.median(times)
+
+    def _run(self, command: str, *flags: object) -> str:
+        flags = "--router", self.router.address, *self._trust, *flags
+        return str(commands.moegate(command, *flags, check=True).stdout)
+
+
+def echo_ms(size: int, certs: Path | None = None, api: str = "queue") -> float:
+    """Of one bare gRPC stream echo."""
+    command = ["benchmarks/echo_benchmark", f"--api={api}", f"--bytes={size}"]
+    return float(
+        json.loads(subprocess.check_output(command + [f"--certs={certs}"] * bool(certs)))["ms"]
+    )
