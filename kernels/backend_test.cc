@@ -30,9 +30,9 @@ constexpr std::array kActivations = {Activation::kRelu, Activation::kGelu,
 constexpr WeightType kF32Weights = WeightType::Plain(DType::kF32);
 constexpr WeightType kBf16Weights = WeightType::Plain(DType::kBf16);
 constexpr std::array kWeightTypes = {
-    kF32Weights,        WeightType::Plain(DType::kF16),
-    kBf16Weights,       WeightType::Fp8(128),
-    WeightType::Fp8(6), WeightType::Mxfp4()};
+    kF32Weights,         WeightType::Plain(DType::kF16),
+    kBf16Weights,        WeightType::Fp8(128),
+    WeightType::Fp8(12), WeightType::Mxfp4()};
 
 // A parameter is one of these, or a Highway target.
 constexpr int64_t kHostGpu = -1;
@@ -147,7 +147,7 @@ TEST_P(BackendTest, ClampsAndWeighsInputsWhereAsked) {
 
 TEST_P(BackendTest, EveryFp8CodeIsExact) {
   // The input and the first weight are 1, so the output is the second weight.
-  const WeightType type = WeightType::Fp8(2);
+  const WeightType type = WeightType::Fp8(4);
   const ExpertShape shape = {type, 1, 1, false, Activation::kRelu};
   const std::shared_ptr<Backend> backend = Create(shape);
   for (int code = 0; code < 256; ++code) {

@@ -18,7 +18,8 @@ void ExpertGroups::Assign(const Batch& batch, int64_t max_group_size) {
     int64_t left = std::exchange(cursors_[expert], total);
     for (int64_t parts = CeilDiv(left, max_group_size); parts > 0; --parts) {
       const int64_t size = CeilDiv(left, parts);
-      groups_.push_back({batch.experts[expert].get(), total, size});
+      groups_.push_back({batch.experts[expert].get(), total, size,
+                         static_cast<int32_t>(expert)});
       total += size;
       left -= size;
     }

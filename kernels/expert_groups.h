@@ -15,6 +15,8 @@ struct ExpertGroup {
   const ResidentExpert* expert;
   int64_t first_slot;
   int64_t size;
+  // Its index in Batch::experts.
+  int32_t id;
 };
 
 // A batch turned from "the experts of each row" to "the rows of each expert".

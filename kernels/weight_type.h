@@ -25,7 +25,7 @@ struct WeightType {
   static constexpr WeightType Plain(DType dtype) {
     return {WeightFormat::kPlain, dtype};
   }
-  // `group` is even.
+  // `group` is a multiple of 4.
   static constexpr WeightType Fp8(int32_t group) {
     return {WeightFormat::kFp8, DType::kBf16, group};
   }

@@ -108,9 +108,9 @@ absl::Status ReadQuantization(const JsonObject& json, ModelConfig& config) {
   RETURN_IF_ERROR(Expect(quantization, "activation_scheme", "dynamic"));
   ASSIGN_OR_RETURN(const std::vector<int64_t> block,
                    quantization.Integers("weight_block_size", 1, kMaxSize));
-  if (block.size() != 2 || block[1] % 2 != 0) {
+  if (block.size() != 2 || block[1] % 4 != 0) {
     return Unsupported("weight_block_size is ", FormatShape(block),
-                       ", but must be rows and an even number of columns");
+                       ", but must be rows and a multiple of 4 columns");
   }
   config.quantization = WeightFormat::kFp8;
   config.fp8_block_rows = block[0];

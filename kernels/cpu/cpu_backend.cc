@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,7 +11,6 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "kernels/cpu/panel_kernels.h"
-#include "kernels/cpu/vector_ops.h"
 #include "kernels/expert_groups.h"
 
 namespace moegate {
@@ -21,7 +21,6 @@ namespace {
 // A wave ends early once it is a third full, since a batch pauses only between
 // waves.
 constexpr int64_t kWaveSlots = 512;
-constexpr int64_t kRowsBetweenPauses = 512;
 
 struct CpuExpert final : ResidentExpert {
   using ResidentExpert::ResidentExpert;
@@ -90,26 +89,11 @@ class CpuBackend final : public Backend {
                    absl::FunctionRef<bool()> pause) override {
     CHECK_LT(++depth_, std::ssize(workspaces_));
     const absl::Cleanup leave = [this] { --depth_; };
-    const auto for_each_row =
-        [&](absl::FunctionRef<void(const BatchRow&, int64_t)> body) {
-          for (int64_t first = 0; first < std::ssize(batch.rows);
-               first += kRowsBetweenPauses) {
-            if (first > 0 && pause())
-              return absl::CancelledError("the batch was abandoned");
-            const int64_t count =
-                std::min(kRowsBetweenPauses, std::ssize(batch.rows) - first);
-            pool_.ParallelFor(count, count * hidden_ * 16, [&](int64_t i) {
-              body(batch.rows[first + i], first + i);
-            });
-          }
-          return absl::OkStatus();
-        };
     const DType operand = OperandType(batch);
-    RETURN_IF_ERROR(for_each_row([&](const BatchRow& row, int64_t index) {
-      StageRow(batch.dtype, row.input, hidden_, operand, input(index, operand));
-      std::fill_n(sum(index), sum_stride_, 0.0F);
-    }));
-
+    for (const BatchRow& row : batch.rows) {
+      if (row.experts.empty())
+        std::memset(row.output, 0, hidden_ * ByteSize(batch.dtype));
+    }
     workspaces_[depth_].grouped.Assign(batch, kWaveSlots);
     for (std::span left = workspaces_[depth_].grouped.groups();
          !left.empty();) {
@@ -120,13 +104,11 @@ class CpuBackend final : public Backend {
            ++count) {
         slots += left[count].size;
       }
-      RunWave(left.first(count), operand);
+      StageWave(batch, left.first(count), operand);
+      RunWave(left.first(count), batch.dtype, operand);
       left = left.subspan(count);
     }
-    return for_each_row([&](const BatchRow& row, int64_t index) {
-      Narrow({sum(index), static_cast<size_t>(hidden_)}, batch.dtype,
-             row.output);
-    });
+    return absl::OkStatus();
   }
 
  private:
@@ -166,7 +148,32 @@ class CpuBackend final : public Backend {
            row * sum_stride_;
   }
 
-  void RunWave(std::span<const ExpertGroup> wave, DType operand) {
+  // Fills the tables by slot, and converts the rows that no earlier wave has
+  // used.
+  void StageWave(const Batch& batch, std::span<const ExpertGroup> wave,
+                 DType operand) {
+    const std::span<const Slot> slots = workspaces_[depth_].grouped.slots();
+    new_rows_.clear();
+    for (int64_t at = 0; const ExpertGroup& group : wave) {
+      for (const Slot& slot : slots.subspan(group.first_slot, group.size)) {
+        const BatchRow& row = batch.rows[slot.row];
+        input_rows_[at] = input(slot.row, operand);
+        inner_rows_[at] = inner_.get() + at * StagedStride(operand, max_inner_);
+        addends_[at] = {group.expert->shape().weighs_input ? 1 : slot.weight,
+                        row.experts.front() == group.id, sum(slot.row),
+                        row.experts.back() == group.id ? row.output : nullptr};
+        if (addends_[at++].is_first) new_rows_.push_back(slot.row);
+      }
+    }
+    pool_.ParallelFor(std::ssize(new_rows_),
+                      std::ssize(new_rows_) * hidden_ * 16, [&](int64_t i) {
+                        StageRow(batch.dtype, batch.rows[new_rows_[i]].input,
+                                 hidden_, operand,
+                                 input(new_rows_[i], operand));
+                      });
+  }
+
+  void RunWave(std::span<const ExpertGroup> wave, DType dtype, DType operand) {
     const int64_t first_slot = wave.front().first_slot;
     const Slot* slots = workspaces_[depth_].grouped.slots().data();
     int64_t cost = 0;
@@ -174,14 +181,8 @@ class CpuBackend final : public Backend {
     for (const ExpertGroup& group : wave) {
       for (int64_t panel = 0; panel < ExpertOf(group).up.panels(); ++panel)
         up_tiles_.push_back({&group, panel});
-      for (int64_t slot = group.first_slot;
-           slot < group.first_slot + group.size; ++slot) {
-        input_rows_[slot - first_slot] = input(slots[slot].row, operand);
-        inner_rows_[slot - first_slot] =
-            inner_.get() +
-            (slot - first_slot) * StagedStride(operand, max_inner_);
-      }
-      cost += group.expert->shape().bytes() * CeilDiv(group.size, 8);
+      cost += group.expert->shape().bytes() * CeilDiv(group.size, 8) +
+              group.size * hidden_ * 8;
     }
     const auto rows_of = [&](const ExpertGroup& group,
                              const std::vector<std::byte*>& rows) {
@@ -211,8 +212,8 @@ class CpuBackend final : public Backend {
                       .down.panel(std::min(panel + 1, panels - 1));
         kernels_.accumulate({&ExpertOf(wave[i]).down, panel,
                              rows_of(wave[i], inner_rows_), operand, next},
-                            wave[i].expert->shape(), slots + wave[i].first_slot,
-                            sum(0), sum_stride_);
+                            dtype, hidden_,
+                            &addends_[wave[i].first_slot - first_slot]);
       }
     });
   }
@@ -233,6 +234,8 @@ class CpuBackend final : public Backend {
   Pages inner_;
   std::vector<std::byte*> input_rows_ = std::vector<std::byte*>(kWaveSlots);
   std::vector<std::byte*> inner_rows_ = std::vector<std::byte*>(kWaveSlots);
+  std::vector<Addend> addends_ = std::vector<Addend>(kWaveSlots);
+  std::vector<int32_t> new_rows_;
   std::vector<UpTile> up_tiles_;
 };
 

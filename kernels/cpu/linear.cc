@@ -27,7 +27,9 @@ void Linear::Apply(
   const DType operand = kernels_.OperandType(dtype, matrix_.type());
   std::unique_ptr<std::byte[]> staging;
   std::vector<const std::byte*> staged;
-  if (operand != dtype || inputs_ != matrix_.depth()) {
+  // Many rows are staged in any case, since at a stride of 4 KiB they would
+  // share a cache set.
+  if (operand != dtype || inputs_ != matrix_.depth() || rows.size() > 8) {
     const int64_t stride = StagedStride(operand, inputs_);
     staging = std::make_unique_for_overwrite<std::byte[]>(rows.size() * stride);
     for (std::byte* next = staging.get(); const std::byte* row : rows) {

@@ -57,6 +57,22 @@ void MarkFp8Nans(std::byte* rows, int64_t count, WeightType type,
   }
 }
 
+// Moves the even columns of each word of MXFP4 to its low half, and the odd
+// ones to its high half.
+void UnzipCodes(std::byte* rows, int64_t count, WeightType type,
+                int64_t columns) {
+  const auto swap_bits = [](uint32_t word, uint32_t mask, int distance) {
+    const uint32_t change = (word ^ (word >> distance)) & mask;
+    return word ^ change ^ (change << distance);
+  };
+  for (std::byte* row = rows; count > 0;
+       --count, row += type.RowBytes(columns)) {
+    for (uint32_t& word : std::span(reinterpret_cast<uint32_t*>(row),
+                                    type.ScalesOffset(columns) / 4))
+      word = swap_bits(swap_bits(word, 0x00f000f0, 4), 0x0000ff00, 8);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
@@ -65,7 +81,7 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
   const MatrixSource& shape = *sources.front();
   PackedMatrix matrix;
   matrix.type_ = shape.type;
-  matrix.depth_ = Depth(shape.columns);
+  matrix.depth_ = Depth(shape.type, shape.columns);
   matrix.panel_width_ = panel_width;
   matrix.panel_bytes_ = panel_width * LaneBytes(shape.type, matrix.depth_);
   matrix.panels_ = CeilDiv(std::ssize(sources) * shape.rows, panel_width);
@@ -104,8 +120,7 @@ void PackedMatrix::PackRows(const std::byte* from, int64_t rows,
     append(type_.ScalesOffset(columns) + type_.ScaleBytes(first),
            type_.ScaleBytes(1), type_.ScaleBytes(1));
     append(type_.CodeBytes(first),
-           type_.CodeBytes(std::min<int64_t>(type_.group, columns - first)),
-           type_.CodeBytes(2));
+           type_.CodeBytes(std::min<int64_t>(type_.group, depth_ - first)), 4);
   }
 }
 
@@ -127,6 +142,8 @@ absl::Status PackedMatrix::PackPanel(
       RETURN_IF_ERROR(source->read(row, rows, buffer.get()));
       if (type_.format == WeightFormat::kFp8)
         MarkFp8Nans(buffer.get(), rows, type_, source->columns);
+      if (type_.format == WeightFormat::kMxfp4)
+        UnzipCodes(buffer.get(), rows, type_, source->columns);
       PackRows(buffer.get(), rows, source->columns, lane, panel);
       if (!source->bias.empty())
         std::copy_n(&source->bias[row], rows,

@@ -14,13 +14,18 @@
 
 namespace moegate {
 
+// The columns in one step down a panel, for the format with the most.
+inline constexpr int64_t kMostStepColumns = 8;
+
 // A matrix laid out for the panel kernels.
 //
 // A panel holds `panel_width` of the matrix's rows side by side, so that each
 // lane of a vector is one output and no sum crosses lanes. f32 and f16 are
-// stored as [depth][panel_width]. The others are [depth / 2][panel_width][2],
-// which is what the native bf16 dot product takes, and each quantised group
-// follows its [panel_width] scales. Missing rows and columns are zero.
+// stored as [depth][panel_width]. The others are [steps][panel_width] words of
+// 32 bits: two columns of bf16, which is what the native dot product takes,
+// four of FP8, or eight of MXFP4 with the even ones in the low half. Each
+// quantised group follows its [panel_width] scales. Missing rows and columns
+// are zero.
 class PackedMatrix {
  public:
   // Each panel is shared equally between `sources`, which have one shape: so
@@ -33,11 +38,11 @@ class PackedMatrix {
   static int64_t BytesFor(WeightType type, int64_t sources, int64_t rows,
                           int64_t columns, int64_t panel_width) {
     return RoundUp(sources * rows, panel_width) *
-           LaneBytes(type, Depth(columns));
+           LaneBytes(type, Depth(type, columns));
   }
 
   WeightType type() const { return type_; }
-  // The length of the inputs: the columns, rounded up to a pair.
+  // The length of the inputs: the columns, rounded up to a step.
   int64_t depth() const { return depth_; }
   int64_t panels() const { return panels_; }
   int64_t panel_bytes() const { return panel_bytes_; }
@@ -51,7 +56,9 @@ class PackedMatrix {
   }
 
  private:
-  static int64_t Depth(int64_t columns) { return RoundUp(columns, 2); }
+  static int64_t Depth(WeightType type, int64_t columns) {
+    return RoundUp(columns, type.quantized() ? 32 / type.CodeBytes(8) : 2);
+  }
 
   static int64_t LaneBytes(WeightType type, int64_t columns) {
     return type.CodeBytes(columns) + type.ScaleBytes(columns);

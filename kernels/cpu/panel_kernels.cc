@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "kernels/cpu/vector_ops.h"
 
@@ -18,13 +19,10 @@ HWY_BEFORE_NAMESPACE();
 namespace moegate::HWY_NAMESPACE {
 namespace {
 
-// A block's sums fill the registers, with one of each weight vector and an
-// input.
-constexpr int64_t kBlockRows = 6;
 constexpr bool kNativeBf16 = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16;
 
 // A multiplier says how the weights of one step meet one input row, whose next
-// 32 bits are broadcast for each pass.
+// 32 bits are broadcast for each pass. A pair of columns takes `kPasses`.
 struct F32Multiplier {
   static constexpr int kPasses = 2;
 
@@ -43,9 +41,9 @@ struct Bf16Multiplier {
   static constexpr int kPasses = 1;
 
   template <typename Reader>
-  static HWY_INLINE Floats Weights(const std::byte* step, int /*pass*/,
+  static HWY_INLINE Floats Weights(const std::byte* step, int pass,
                                    size_t vector) {
-    return hn::BitCast(kFloats, Reader::Pairs(step, vector));
+    return hn::BitCast(kFloats, Reader::Pairs(step, pass, vector));
   }
   static HWY_INLINE Floats MulAdd(Floats weights, Floats input, Floats sum) {
     const hn::Repartition<hwy::bfloat16_t, FloatTag> pairs;
@@ -59,13 +57,13 @@ struct Bf16Multiplier {
 // Memory to bring into L2 during a block: each cache line of the panel that the
 // block reads moves `address` on by `stride`.
 struct Lookahead {
-  template <int64_t kBytes>
+  template <int64_t kSize>
   HWY_INLINE void Fetch() {
     HWY_UNROLL(8)
-    for (int64_t line = 0; line < kBytes; line += 64) {
+    for (int64_t line = 0; line < kSize; line += 64) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past any object.
       __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-      address += kBytes < 64 ? stride * kBytes / 64 : stride;
+      address += kSize < 64 ? stride * kSize / 64 : stride;
     }
   }
 
@@ -79,33 +77,35 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
                                 const std::byte* const* rows,
                                 Lookahead lookahead, float* tile) {
   constexpr bool kScaled = Reader::kScaleBytes > 0;
-  constexpr int64_t kInputStep = Multiplier::kPasses * sizeof(float);
+  constexpr int kPasses = Reader::kPairs * Multiplier::kPasses;
+  constexpr int64_t kInputPair = Multiplier::kPasses * sizeof(float);
   const std::byte* inputs[kRows];
   std::copy_n(rows, kRows, inputs);
   const std::byte* step = product.matrix->panel(product.panel);
-  const int64_t end = product.matrix->depth() / 2 * kInputStep;
+  const int64_t end = product.matrix->depth() / 2 * kInputPair;
   const int64_t group =
-      kScaled ? product.matrix->type().group / 2 * kInputStep : end;
+      kScaled ? product.matrix->type().group / 2 * kInputPair : end;
 
   for (int64_t offset = 0; offset < end;) {
     const std::byte* scales = step;
     step += Reader::kScaleBytes;
     lookahead.Fetch<Reader::kScaleBytes>();
     Floats sums[kRows][kVectors];
-    HWY_UNROLL(24)
+    HWY_UNROLL(32)
     for (size_t i = 0; i < kRows * kVectors; ++i)
       sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
 
     for (const int64_t group_end = std::min(offset + group, end);
-         offset < group_end; offset += kInputStep, step += Reader::kStepBytes) {
+         offset < group_end;
+         offset += Reader::kPairs * kInputPair, step += Reader::kStepBytes) {
       lookahead.Fetch<Reader::kStepBytes>();
-      HWY_UNROLL(2)
-      for (int pass = 0; pass < Multiplier::kPasses; ++pass) {
+      HWY_UNROLL(8)
+      for (int pass = 0; pass < kPasses; ++pass) {
         Floats weights[kVectors];
         HWY_UNROLL(4)
         for (size_t v = 0; v < kVectors; ++v)
           weights[v] = Multiplier::template Weights<Reader>(step, pass, v);
-        HWY_UNROLL(8)
+        HWY_UNROLL(16)
         for (int64_t row = 0; row < kRows; ++row) {
           float value;
           std::memcpy(&value, inputs[row] + offset + pass * sizeof(float),
@@ -122,7 +122,7 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
     for (size_t v = 0; v < kVectors; ++v) {
       Floats scale = Splat(1);
       if constexpr (kScaled) scale = Reader::Scales(scales, v);
-      HWY_UNROLL(8)
+      HWY_UNROLL(16)
       for (int64_t row = 0; row < kRows; ++row) {
         float* total = tile + row * kPanelWidth + v * kLanes;
         hn::Store(hn::MulAdd(sums[row][v], scale, hn::Load(kFloats, total)),
@@ -138,10 +138,10 @@ using BlockFunctions =
                kBlockRows>;
 
 template <typename Reader, typename Multiplier>
-constexpr BlockFunctions kBlockFunctions = {
-    MultiplyBlock<Reader, Multiplier, 1>, MultiplyBlock<Reader, Multiplier, 2>,
-    MultiplyBlock<Reader, Multiplier, 3>, MultiplyBlock<Reader, Multiplier, 4>,
-    MultiplyBlock<Reader, Multiplier, 5>, MultiplyBlock<Reader, Multiplier, 6>};
+constexpr BlockFunctions kBlockFunctions =
+    []<size_t... kLess>(std::index_sequence<kLess...>) {
+      return BlockFunctions{MultiplyBlock<Reader, Multiplier, kLess + 1>...};
+    }(std::make_index_sequence<kBlockRows>());
 
 template <typename Reader>
 const BlockFunctions& PairFunctions(DType operand) {
@@ -233,24 +233,38 @@ void ActivatePanel(const PanelProduct& product, const ExpertShape& shape,
       });
 }
 
-void Accumulate(const PanelProduct& product, const ExpertShape& shape,
-                const Slot* slots, float* sums, int64_t stride) {
-  const auto target = [&](int64_t row) {
-    return sums + slots[row].row * stride + product.panel * kPanelWidth;
-  };
+void Accumulate(const PanelProduct& product, DType dtype, int64_t columns,
+                const Addend* addends) {
+  const int64_t first = product.panel * kPanelWidth;
+  const int64_t count = std::min(kPanelWidth, columns - first);
   Multiply(
       product,
       [&](int64_t row) {
-        for (int64_t lane = 0; lane < kPanelWidth; lane += 16)
-          __builtin_prefetch(target(row) + lane, 1, 2);
+        const Addend& addend = addends[row];
+        for (int64_t lane = 0; lane < kPanelWidth; lane += 16) {
+          if (!addend.is_first || addend.output == nullptr)
+            __builtin_prefetch(addend.sum + first + lane, 1, 2);
+          if (addend.output != nullptr)
+            __builtin_prefetch(addend.output + (first + lane) * ByteSize(dtype),
+                               1, 2);
+        }
       },
       [&](int64_t row, const float* values) HWY_ATTR {
-        const Floats weight = Splat(shape.weighs_input ? 1 : slots[row].weight);
-        for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
-          float* sum = target(row) + lane;
-          hn::Store(hn::MulAdd(weight, hn::Load(kFloats, values + lane),
-                               hn::Load(kFloats, sum)),
-                    kFloats, sum);
+        const Addend& addend = addends[row];
+        for (int64_t lane = 0; lane < count; lane += kLanes) {
+          float* sum = addend.sum + first + lane;
+          const Floats total = hn::MulAdd(
+              Splat(addend.weight), hn::Load(kFloats, values + lane),
+              addend.is_first ? hn::Zero(kFloats) : hn::Load(kFloats, sum));
+          if (addend.output == nullptr) {
+            hn::Store(total, kFloats, sum);
+            continue;
+          }
+          WithStoredType(dtype, [&]<typename Stored>(Stored) HWY_ATTR {
+            StoreFloats<Stored>(total,
+                                addend.output + (first + lane) * sizeof(Stored),
+                                std::min<size_t>(kLanes, count - lane));
+          });
         }
       });
 }
@@ -286,7 +300,8 @@ void StageRow(DType dtype, const std::byte* in, int64_t count, DType operand,
     Widen(dtype, in,
           {reinterpret_cast<float*>(out), static_cast<size_t>(count)});
   }
-  std::memset(out + count * size, 0, count % 2 * size);
+  std::memset(out + count * size, 0,
+              (RoundUp(count, kMostStepColumns) - count) * size);
 }
 
 }  // namespace moegate

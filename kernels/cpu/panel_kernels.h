@@ -25,6 +25,16 @@ struct PanelProduct {
   const std::byte* next_panel = nullptr;
 };
 
+// How one expert's result for a row joins that row's sum.
+struct Addend {
+  float weight = 0;
+  // Whether the sum holds nothing yet.
+  bool is_first = false;
+  float* sum = nullptr;
+  // For the row's last expert: where the total goes, in place of `sum`.
+  std::byte* output = nullptr;
+};
+
 // The products of one instruction set. They write whole panels, so rows of
 // their outputs must be padded to a multiple of `panel_width`.
 struct PanelKernels {
@@ -46,25 +56,27 @@ struct PanelKernels {
 
   // out[i * stride + ...] = row i's product.
   void (*project)(const PanelProduct& product, float* out, int64_t stride);
-  // These two are an expert's products, and row i has the routing weight of
-  // slots[i]. out[i][...] = row i's inner values, in the operand type. A gated
-  // panel gives half as many values as it is wide.
+  // An expert's first product, where row i has the routing weight of slots[i].
+  // out[i][...] = row i's inner values, in the operand type. A gated panel
+  // gives half as many values as it is wide.
   void (*activate)(const PanelProduct& product, const ExpertShape& shape,
                    const Slot* slots, std::byte* const* out);
-  // sums[slots[i].row * stride + ...] += row i's result.
-  void (*accumulate)(const PanelProduct& product, const ExpertShape& shape,
-                     const Slot* slots, float* sums, int64_t stride);
+  // Its second. Outputs have `columns` values of `dtype`, and need no padding.
+  void (*accumulate)(const PanelProduct& product, DType dtype, int64_t columns,
+                     const Addend* addends);
 };
 
-// Copies `count` values to `out` as `operand`, with a zero to complete the last
-// pair.
+// Copies `count` values to `out` as `operand`, with zeros to complete the last
+// step.
 void StageRow(DType dtype, const std::byte* in, int64_t count, DType operand,
               std::byte* out);
 
 // The bytes between staged rows of `count` values. It is an odd number of cache
 // lines, so that the rows of a product do not compete for the same cache sets.
 constexpr int64_t StagedStride(DType operand, int64_t count) {
-  return (CeilDiv(RoundUp(count, 2) * ByteSize(operand), 64) | 1) * 64;
+  return (CeilDiv(RoundUp(count, kMostStepColumns) * ByteSize(operand), 64) |
+          1) *
+         64;
 }
 
 }  // namespace moegate

@@ -1,8 +1,9 @@
 // How the panel kernels read each format of weights. Highway includes this file
 // once for each instruction set, hence the toggling guard.
 //
-// A reader gives the weights of one step down a panel, which is two columns, in
-// two passes of f32 vectors; or, if it has `Pairs`, as both columns in bf16.
+// A step down a panel is 32 bits of each output's weights, or two values of
+// f32. It holds `kPairs` pairs of columns. A reader gives each column as f32
+// vectors; or, if it has `Pairs`, each pair in bf16.
 #if defined(MOEGATE_KERNELS_CPU_WEIGHT_READERS_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
 #ifdef MOEGATE_KERNELS_CPU_WEIGHT_READERS_INL_H_
@@ -21,8 +22,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace moegate::HWY_NAMESPACE {
 
-// The vectors across a panel: as many as leave registers for six rows of sums.
-inline constexpr size_t kVectors = HWY_ARCH_ARM_A64 || kLanes == 16 ? 4 : 2;
+// The vectors across a panel, and the rows of a block, whose sums fill the
+// registers. A narrow panel leaves room for many rows, so that most experts of
+// a small batch need only one pass.
+inline constexpr size_t kVectors = kLanes == 4 ? 4 : 2;
+inline constexpr int64_t kBlockRows = kLanes == 16                      ? 14
+                                      : kLanes == 8 || HWY_ARCH_ARM_A64 ? 6
+                                                                        : 2;
 inline constexpr int64_t kPanelWidth = kVectors * kLanes;
 
 using WordTag = hn::RebindToUnsigned<FloatTag>;
@@ -31,93 +37,141 @@ using Halves = hn::Vec<HalfTag>;
 inline constexpr WordTag kWords;
 inline constexpr HalfTag kHalves;
 
+using ByteTag = hn::Repartition<uint8_t, FloatTag>;
+inline constexpr ByteTag kBytes;
+
 // Sixteen bf16 values, as the instruction set looks them up best.
 struct CodeTable {
   explicit constexpr CodeTable(const std::array<uint16_t, 16>& entries) {
     for (size_t i = 0; i < entries.size(); ++i) {
-      values[i] = entries[i];
+      values[i] = values[16 + i] = entries[i];
       low_bytes[i] = entries[i] & 0xff;
       high_bytes[i] = entries[i] >> 8;
     }
   }
 
-  // Every index is below 16, and entry 0 is zero.
+  // By the low four bits of each lane. Entry 0 is zero.
   HWY_INLINE Halves operator[](Halves indices) const {
-    if constexpr (kLanes == 16) {
-      return hn::TableLookupLanes(hn::LoadU(kHalves, values.data()),
-                                  hn::IndicesFromVec(kHalves, indices));
-    } else {
-      const hn::Repartition<uint8_t, FloatTag> bytes;
-      const Halves low = hn::TableLookupBytes(
-          hn::LoadDup128(bytes, low_bytes.data()), indices);
-      const Halves high = hn::TableLookupBytes(
-          hn::LoadDup128(bytes, high_bytes.data()), indices);
-      return hn::Or(low, hn::ShiftLeft<8>(high));
-    }
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    // The instruction reads five bits, hence the table's second copy.
+    return hn::TableLookupLanes(hn::LoadU(kHalves, values.data()),
+                                hn::Indices512<uint16_t>{indices.raw});
+#else
+    indices = hn::And(indices, hn::Set(kHalves, 15));
+    const Halves low =
+        hn::TableLookupBytes(hn::LoadDup128(kBytes, low_bytes.data()), indices);
+    const Halves high = hn::TableLookupBytes(
+        hn::LoadDup128(kBytes, high_bytes.data()), indices);
+    return hn::Or(low, hn::ShiftLeft<8>(high));
+#endif
   }
 
-  std::array<uint16_t, 32> values = {};
+  alignas(64) std::array<uint16_t, 32> values = {};
   alignas(16) std::array<uint8_t, 16> low_bytes = {};
   alignas(16) std::array<uint8_t, 16> high_bytes = {};
 };
 
 template <typename Stored>
 struct PlainReader {
+  static constexpr int kPairs = 1;
   static constexpr int64_t kStepBytes = 2 * kPanelWidth * sizeof(Stored);
   static constexpr int64_t kScaleBytes = 0;
 
-  static HWY_INLINE Floats Weights(const std::byte* step, int pass,
+  static HWY_INLINE Floats Weights(const std::byte* step, int column,
                                    size_t vector) {
-    return LoadFloats<Stored>(step + (pass * kVectors + vector) * kLanes *
+    return LoadFloats<Stored>(step + (column * kVectors + vector) * kLanes *
                                          sizeof(Stored));
   }
 };
 
-// Gives a reader of pairs its passes.
+// What the readers of pairs share.
 template <typename Reader>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): all of it is static.
 struct PairReader {
-  static HWY_INLINE Floats Weights(const std::byte* step, int pass,
+  static constexpr int64_t kStepBytes = 4 * kPanelWidth;
+
+  static HWY_INLINE Halves Load(const std::byte* step, size_t vector) {
+    return hn::LoadU(
+        kHalves, reinterpret_cast<const uint16_t*>(step) + vector * 2 * kLanes);
+  }
+  static HWY_INLINE Floats Weights(const std::byte* step, int column,
                                    size_t vector) {
-    const auto pairs = hn::BitCast(kWords, Reader::Pairs(step, vector));
-    return hn::BitCast(kFloats,
-                       pass == 0 ? hn::ShiftLeft<16>(pairs)
+    const auto pairs =
+        hn::BitCast(kWords, Reader::Pairs(step, column / 2, vector));
+    return hn::BitCast(
+        kFloats, column % 2 == 0 ? hn::ShiftLeft<16>(pairs)
                                  : hn::And(pairs, hn::Set(kWords, 0xffff0000)));
   }
 };
 
 struct Bf16Reader : PairReader<Bf16Reader> {
-  static constexpr int64_t kStepBytes = 4 * kPanelWidth;
+  static constexpr int kPairs = 1;
   static constexpr int64_t kScaleBytes = 0;
 
-  static HWY_INLINE Halves Pairs(const std::byte* step, size_t vector) {
-    return hn::LoadU(
-        kHalves, reinterpret_cast<const uint16_t*>(step) + vector * 2 * kLanes);
+  static HWY_INLINE Halves Pairs(const std::byte* step, int /*pair*/,
+                                 size_t vector) {
+    return Load(step, vector);
   }
 };
 
 // The quantised readers give codes. Each group of steps follows its scales.
 
-struct Fp8Reader : PairReader<Fp8Reader> {
-  static constexpr int64_t kStepBytes = 2 * kPanelWidth;
-  static constexpr int64_t kScaleBytes = 4 * kPanelWidth;
-  // Codes below 8 are subnormal: n / 512.
-  static constexpr CodeTable kSmall{
-      {0, 0x3b00, 0x3b80, 0x3bc0, 0x3c00, 0x3c20, 0x3c40, 0x3c60}};
+// The bf16 value of an FP8 code with no sign. Codes below 8 are subnormal: n /
+// 512.
+constexpr uint16_t Fp8Size(size_t code) {
+  constexpr std::array<uint16_t, 8> kSmall = {0,      0x3b00, 0x3b80, 0x3bc0,
+                                              0x3c00, 0x3c20, 0x3c40, 0x3c60};
+  // The exponent's bias goes from 7 to 127.
+  return code < 8 ? kSmall[code] : (code << 4) + (120 << 7);
+}
 
-  static HWY_INLINE Halves Pairs(const std::byte* step, size_t vector) {
-    const auto bytes =
-        hn::LoadU(hn::Rebind<int8_t, HalfTag>(),
-                  reinterpret_cast<const int8_t*>(step) + vector * 2 * kLanes);
-    const Halves codes = hn::BitCast(
-        kHalves, hn::PromoteTo(hn::RebindToSigned<HalfTag>(), bytes));
-    const Halves size = hn::And(codes, hn::Set(kHalves, 0x7f));
-    const Halves small = hn::And(codes, hn::Set(kHalves, 7));
-    // The exponent's bias goes from 7 to 127.
+template <typename Element, size_t kCount>
+constexpr std::array<Element, kCount> Fp8Table(int shift) {
+  std::array<Element, kCount> table = {};
+  for (size_t code = 0; code < kCount; ++code)
+    table[code] = static_cast<Element>(Fp8Size(code) >> shift);
+  return table;
+}
+
+struct Fp8Reader : PairReader<Fp8Reader> {
+  static constexpr int kPairs = 2;
+  static constexpr int64_t kScaleBytes = 4 * kPanelWidth;
+  // Within 16 bytes, four outputs' first pairs and then their second.
+  alignas(16) static constexpr std::array<uint8_t, 16> kByPair = {
+      0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair,
+                                 size_t vector) {
+    const auto codes =
+        hn::TableLookupBytes(hn::BitCast(kBytes, Load(step, vector)),
+                             hn::LoadDup128(kBytes, kByPair.data()));
+    const auto zip = [pair](auto low, auto high) HWY_ATTR {
+      return hn::BitCast(kHalves, pair == 0
+                                      ? hn::InterleaveLower(kBytes, low, high)
+                                      : hn::InterleaveUpper(kBytes, low, high));
+    };
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+    // One instruction looks 64 codes up by their low seven bits.
+    alignas(64) static constexpr auto kLow = Fp8Table<uint8_t, 128>(0);
+    alignas(64) static constexpr auto kHigh = Fp8Table<uint8_t, 128>(8);
+    const auto look_up = [&](const std::array<uint8_t, 128>& table) HWY_ATTR {
+      return hn::TwoTablesLookupLanes(hn::Load(kBytes, table.data()),
+                                      hn::Load(kBytes, &table[64]),
+                                      hn::Indices512<uint8_t>{codes.raw});
+    };
+    return zip(look_up(kLow),
+               hn::OrAnd(look_up(kHigh), codes, hn::Set(kBytes, 0x80)));
+#else
+    static constexpr CodeTable kSmall{Fp8Table<uint16_t, 16>(0)};
+    const Halves twice = zip(codes, codes);
+    const Halves size = hn::And(twice, hn::Set(kHalves, 0x7f));
     const Halves normal =
         hn::Add(hn::ShiftLeft<4>(size), hn::Set(kHalves, 120 << 7));
-    return hn::OrAnd(hn::IfThenElse(hn::Eq(size, small), kSmall[small], normal),
-                     codes, hn::Set(kHalves, 0x8000));
+    return hn::OrAnd(
+        hn::IfThenElse(hn::Eq(size, hn::And(twice, hn::Set(kHalves, 15))),
+                       kSmall[twice], normal),
+        twice, hn::Set(kHalves, 0x8000));
+#endif
   }
   static HWY_INLINE Floats Scales(const std::byte* scales, size_t vector) {
     return LoadFloats<float>(scales + vector * kLanes * 4);
@@ -125,26 +179,22 @@ struct Fp8Reader : PairReader<Fp8Reader> {
 };
 
 struct Mxfp4Reader : PairReader<Mxfp4Reader> {
-  static constexpr int64_t kStepBytes = kPanelWidth;
+  static constexpr int kPairs = 4;
   static constexpr int64_t kScaleBytes = kPanelWidth;
   // 0, 0.5, 1, 1.5, 2, 3, 4, 6, and their negatives.
   static constexpr CodeTable kValues{{0, 0x3f00, 0x3f80, 0x3fc0, 0x4000, 0x4040,
                                       0x4080, 0x40c0, 0x8000, 0xbf00, 0xbf80,
                                       0xbfc0, 0xc000, 0xc040, 0xc080, 0xc0c0}};
 
-  static HWY_INLINE hn::Vec<WordTag> LoadBytes(const std::byte* from,
-                                               size_t vector) {
-    return hn::PromoteTo(kWords, LoadLanes(hn::Rebind<uint8_t, FloatTag>(),
-                                           from + vector * kLanes, kLanes));
-  }
-  static HWY_INLINE Halves Pairs(const std::byte* step, size_t vector) {
-    const auto bytes = LoadBytes(step, vector);
-    return kValues[hn::BitCast(kHalves,
-                               hn::And(hn::Or(bytes, hn::ShiftLeft<12>(bytes)),
-                                       hn::Set(kWords, 0x000f000f)))];
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair,
+                                 size_t vector) {
+    return kValues[hn::ShiftRightSame(Load(step, vector), 4 * pair)];
   }
   static HWY_INLINE Floats Scales(const std::byte* scales, size_t vector) {
-    return hn::BitCast(kFloats, hn::ShiftLeft<23>(LoadBytes(scales, vector)));
+    const auto bytes = LoadLanes(hn::Rebind<uint8_t, FloatTag>(),
+                                 scales + vector * kLanes, kLanes);
+    return hn::BitCast(kFloats,
+                       hn::ShiftLeft<23>(hn::PromoteTo(kWords, bytes)));
   }
 };
 
