@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <map>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "base/host.h"
@@ -95,23 +97,28 @@ CpuFloors::CpuFloors()
 }
 
 double CpuFloors::ReadRate() {
-  double best = 0;
+  struct Way {
+    int64_t streams;
+    int64_t ahead;
+  };
+  const auto rate = [this](Way way, int64_t bytes) {
+    const int64_t first = std::exchange(next_, (next_ + bytes) % kMemoryBytes);
+    return static_cast<double>(bytes) / Seconds([&] {
+             pool_.ParallelFor(bytes / kTileBytes, bytes, [&](int64_t tile) {
+               HWY_DYNAMIC_DISPATCH(ReadRuns)(
+                   memory_.get() + (first + tile * kTileBytes) % kMemoryBytes,
+                   kTileBytes, way.streams, way.ahead);
+             });
+           });
+  };
+  // The winner is timed again, since the best of many short trials is partly
+  // luck.
+  std::map<double, Way> trials;
   for (const int64_t streams : {1, 2, 4, 8}) {
-    for (const int64_t ahead : {0, 4096}) {
-      const std::byte* start = memory_.get() + next_;
-      next_ = (next_ + kProbeBytes) % kMemoryBytes;
-      best =
-          std::max(best, kProbeBytes / Seconds([&] {
-                           pool_.ParallelFor(kProbeBytes / kTileBytes,
-                                             kProbeBytes, [&](int64_t tile) {
-                                               HWY_DYNAMIC_DISPATCH(ReadRuns)(
-                                                   start + tile * kTileBytes,
-                                                   kTileBytes, streams, ahead);
-                                             });
-                         }));
-    }
+    for (const int64_t ahead : {0, 4096})
+      trials[rate({streams, ahead}, kProbeBytes)] = {streams, ahead};
   }
-  return best;
+  return rate(trials.rbegin()->second, kMemoryBytes);
 }
 
 double CpuFloors::PeakRate(DType operand) {

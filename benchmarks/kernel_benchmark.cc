@@ -47,7 +47,7 @@ class KernelBenchmark {
     // Calls go round copies of a small layer, so that its weights leave the
     // caches.
     layers_.resize(
-        CeilDiv(int64_t{1} << 30, flags.experts * flags.shape.bytes()));
+        CeilDiv(int64_t{2} << 30, flags.experts * flags.shape.bytes()));
     for (Experts& layer : layers_) {
       for (int id = 0; id < flags.experts; ++id)
         layer.push_back(OrDie(backend_->Load(Source(id))));

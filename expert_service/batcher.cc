@@ -13,6 +13,10 @@
 namespace moegate {
 namespace {
 
+// Work that finds the backend idle, and is about as quick as waking a thread,
+// runs on its caller's.
+constexpr double kMostInlineSeconds = 50e-6;
+
 bool IsLong(const Job& job) { return job.work.rows() > kMaxShortRows; }
 
 // Adds the job to the load, or with a `sign` of -1 takes it off.
@@ -56,12 +60,26 @@ void Batcher::Submit(CheckedWork work, std::shared_ptr<Call> call,
   AddRows(work, rows);
   Job job = {std::move(work), std::move(call), std::move(done), absl::Now()};
   metrics_.queue_depth.Increment();
-  const absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   job.seconds = BatchSeconds(meter_.rates(), job.work.layer->cost, rows);
   Count(job, 1, load_);
   --callers_away_;
-  SweepQueue& queue = IsLong(job) ? long_ : short_;
-  queue.Push(std::move(job));
+  if (job.seconds > kMostInlineSeconds || IsLong(job) || running_ ||
+      HasWork() || !CallersAreBack()) {
+    (IsLong(job) ? long_ : short_).Push(std::move(job));
+    return;
+  }
+  running_ = true;
+  lock.Release();
+  std::vector<Job> alone;
+  alone.push_back(std::move(job));
+  RunBatch(std::move(alone));
+  EndTurn();
+}
+
+void Batcher::EndTurn() {
+  const absl::MutexLock lock(mutex_);
+  running_ = false;
 }
 
 absl::Status Batcher::RunChore(absl::FunctionRef<absl::Status()> chore) {
@@ -93,7 +111,8 @@ bool Batcher::RunRound() {
   absl::AnyInvocable<void()> chore;
   {
     const absl::MutexLock lock(mutex_,
-                               absl::Condition(this, &Batcher::HasWork));
+                               absl::Condition(this, &Batcher::HasTurn));
+    running_ = true;
     mutex_.AwaitWithDeadline(absl::Condition(this, &Batcher::CallersAreBack),
                              linger_until_);
     if (short_.empty() && long_.empty() && chores_.empty()) return false;
@@ -105,6 +124,7 @@ bool Batcher::RunRound() {
   if (chore) Timed(0, chore);
   RunBatch(Take(/*long_jobs=*/false));
   RunBatch(Take(/*long_jobs=*/true));
+  EndTurn();
   return true;
 }
 
@@ -135,20 +155,26 @@ void Batcher::RunBatch(std::vector<Job> jobs) {
   };
   const DType dtype = jobs.front().work.dtype;
   const ResidentLayer& layer = *jobs.front().work.layer;
-  std::vector<Buffer> buffers;  // each job's inputs, which its outputs replace
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
   std::vector<BatchRow> rows;
   std::vector<int64_t> rows_by_expert;
   for (Job& job : jobs) {
     metrics_.queue_time.RecordSince(job.arrival);
     AddRows(job.work, rows_by_expert);
     v1::Work& work = job.work.message;
-    std::byte* row =
-        buffers.emplace_back(ActivationBytes(work.rows(), dtype)).data();
+    const int64_t row_bytes = hidden_ * ByteSize(dtype);
+    const std::byte* input =
+        inputs.emplace_back(ActivationBytes(work.rows(), dtype)).data();
+    std::byte* output =
+        outputs.emplace_back(job.work.rows() * row_bytes).data();
     work.mutable_rows()->clear_data();
     for (size_t first = 0; const uint32_t count : work.assignment_counts()) {
-      rows.push_back({row, row, std::span(work.experts()).subspan(first, count),
+      rows.push_back({input, output,
+                      std::span(work.experts()).subspan(first, count),
                       std::span(work.weights()).subspan(first, count)});
-      row += hidden_ * ByteSize(dtype);
+      input += row_bytes;
+      output += row_bytes;
       first += count;
     }
     if (is_long) overtaken += Interlude();
@@ -183,7 +209,7 @@ void Batcher::RunBatch(std::vector<Job> jobs) {
     v1::PartialSums sums;
     *sums.mutable_rows() =
         MakeTensor(ToProto(dtype), jobs[i].work.message.rows().shape(),
-                   buffers[i].AsCord());
+                   outputs[i].AsCord());
     sums.set_service_seconds(absl::ToDoubleSeconds(end - jobs[i].arrival));
     Finish(jobs[i], status.ok()
                         ? absl::StatusOr<v1::PartialSums>(std::move(sums))

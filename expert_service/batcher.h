@@ -15,10 +15,10 @@
 
 namespace moegate {
 
-// Feeds a backend from one thread, merging the waiting work of a layer into one
-// pass over its weights. Short and long requests queue apart, and short ones
-// run between the experts of a long batch. Abandoned requests are not computed.
-// Thread-safe.
+// Feeds a backend one batch at a time, merging the waiting work of a layer into
+// one pass over its weights. Short and long requests queue apart, and short
+// ones run between the experts of a long batch. Abandoned requests are not
+// computed. Thread-safe.
 class Batcher {
  public:
   // The arguments must outlive it. Without `merge`, each request runs alone.
@@ -27,7 +27,8 @@ class Batcher {
   // Finishes what has been submitted.
   ~Batcher();
 
-  // It does not block.
+  // It does not wait for other work, but may do its own at once if that is
+  // tiny.
   void Submit(CheckedWork work, std::shared_ptr<Call> call,
               Done<v1::PartialSums> done);
   // Runs `chore` on the backend's thread, between batches, and waits for it.
@@ -39,12 +40,16 @@ class Batcher {
   bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return stopping_ || !short_.empty() || !long_.empty() || !chores_.empty();
   }
+  bool HasTurn() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !running_ && HasWork();
+  }
   bool CallersAreBack() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return stopping_ || callers_away_ <= 0 || !long_.empty();
   }
 
   // One of each kind of work that waits. Returns false when it is time to stop.
   bool RunRound();
+  void EndTurn();
   std::vector<Job> Take(bool long_jobs);
   void RunBatch(std::vector<Job> jobs);
   // Runs `work`, which counts as stalled if it takes far longer than `seconds`.
@@ -61,7 +66,8 @@ class Batcher {
   const int64_t hidden_;
   ServiceMetrics& metrics_;
   const bool merge_;
-  absl::Time next_interlude_ = absl::InfinitePast();  // belongs to the thread
+  absl::Time next_interlude_ =
+      absl::InfinitePast();  // belongs to whoever is running
 
   mutable absl::Mutex mutex_;
   SweepQueue short_ ABSL_GUARDED_BY(mutex_);
@@ -74,6 +80,8 @@ class Batcher {
   absl::Time stalled_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   int64_t callers_away_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time linger_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  // Whether some thread has the backend.
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::jthread thread_;

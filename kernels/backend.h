@@ -31,7 +31,7 @@ class ResidentExpert {
 // weight.
 struct BatchRow {
   const std::byte* input = nullptr;  // [hidden]
-  std::byte* output = nullptr;       // [hidden]; may be the input
+  std::byte* output = nullptr;       // [hidden]
   std::span<const int32_t> experts;  // ascending indices into Batch::experts
   std::span<const float> weights;
 };

@@ -9,6 +9,27 @@
 #include "kernels/cpu/vector_ops.h"
 
 namespace moegate {
+namespace {
+
+// Adds the next row of each source into `out`, and returns that. The two spans
+// are scratch space for a row.
+const std::byte* AddRows(std::span<absl::Cord::CharIterator* const> sources,
+                         DType dtype, std::span<std::byte> bytes,
+                         std::span<float> sum, std::byte* out) {
+  if (sources.empty()) {
+    std::memset(out, 0, bytes.size());
+  } else if (sources.size() == 1) {
+    ReadCord(*sources.front(), bytes.size(), out);
+  } else {
+    Widen(dtype, ViewCord(*sources.front(), bytes), sum);
+    for (absl::Cord::CharIterator* source : sources.subspan(1))
+      AddWidened(dtype, ViewCord(*source, bytes), sum);
+    Narrow(sum, dtype, out);
+  }
+  return out;
+}
+
+}  // namespace
 
 Assignments Assignments::Of(const Routing& routing, const Routing& shared) {
   Assignments all;
@@ -122,8 +143,8 @@ absl::Status AcceptSums(const v1::PartialSums& reply, const TokenBatch& batch,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Buffer> SumParts(std::vector<Part> parts,
-                                const TokenBatch& batch) {
+absl::StatusOr<absl::Cord> SumParts(std::vector<Part> parts,
+                                    const TokenBatch& batch) {
   std::ranges::stable_sort(parts, {}, &Part::service);
   // Token t's parts are sources[starts[t]] up to sources[starts[t + 1]].
   std::vector<int64_t> starts(batch.tokens() + 2);
@@ -139,25 +160,28 @@ absl::StatusOr<Buffer> SumParts(std::vector<Part> parts,
       sources[starts[token + 1]++] = &positions[i];
   }
 
+  // A lone part that has every token is the answer already.
+  const bool is_whole =
+      parts.size() == 1 && std::ssize(sources) == batch.tokens();
   const int64_t row_bytes = batch.row_bytes();
-  Buffer output(batch.tokens() * row_bytes);
-  std::vector<float> sum(batch.hidden);
+  const Buffer output(is_whole ? 0 : batch.tokens() * row_bytes);
+  std::vector<std::byte> scratch(row_bytes);
+  std::vector<float> sum(is_whole ? 0 : batch.hidden);
   for (int64_t token = 0; token < batch.tokens(); ++token) {
-    std::byte* row = output.data() + token * row_bytes;
-    const int64_t count = starts[token + 1] - starts[token];
-    if (count == 0) std::memset(row, 0, row_bytes);
-    for (int64_t i = 0; i < count; ++i) {
-      ReadCord(*sources[starts[token] + i], row_bytes, row);
-      if (count > 1) (i == 0 ? Widen : AddWidened)(batch.dtype, row, sum);
-    }
-    if (count > 1) Narrow(sum, batch.dtype, row);
+    const std::byte* row =
+        is_whole
+            ? ViewCord(*sources[token], scratch)
+            : AddRows(std::span(sources).subspan(
+                          starts[token], starts[token + 1] - starts[token]),
+                      batch.dtype, scratch, sum,
+                      output.data() + token * row_bytes);
     if (!AllFinite(batch.dtype, row, batch.hidden)) {
       return absl::OutOfRangeError(
           absl::StrCat("the output of ", batch.RowName(token),
                        " is not finite in ", Name(batch.dtype)));
     }
   }
-  return output;
+  return is_whole ? parts.front().sums : output.AsCord();
 }
 
 }  // namespace moegate

@@ -53,8 +53,8 @@ absl::Status AcceptSums(const v1::PartialSums& reply, const TokenBatch& batch,
 
 // Adds each token's partial sums in f32, in the order of the services. A token
 // with none is zero. A sum that is not finite is an error.
-absl::StatusOr<Buffer> SumParts(std::vector<Part> parts,
-                                const TokenBatch& batch);
+absl::StatusOr<absl::Cord> SumParts(std::vector<Part> parts,
+                                    const TokenBatch& batch);
 
 }  // namespace moegate
 

@@ -38,10 +38,9 @@ absl::StatusOr<v1::ForwardResponse> MakeReply(const RoutedBatch& routed,
     if (form.as_values) SpellOut(made);
     return made;
   };
-  ASSIGN_OR_RETURN(const Buffer output, SumParts(std::move(parts), batch));
+  ASSIGN_OR_RETURN(const absl::Cord output, SumParts(std::move(parts), batch));
   v1::ForwardResponse reply;
-  *reply.mutable_output() =
-      tensor(ToProto(batch.dtype), batch.hidden, output.AsCord());
+  *reply.mutable_output() = tensor(ToProto(batch.dtype), batch.hidden, output);
   if (form.with_routing) {
     *reply.mutable_expert_ids() =
         tensor(v1::DATA_TYPE_I32, routed.routing.slots(),

@@ -255,7 +255,7 @@ TEST(PartsTest, AnySplitSumsToTheWholeInAnyOrderOfReplies) {
     }
     std::ranges::shuffle(parts, random);
     ASSERT_EQ(Numbers(MakeTensor(v1::DATA_TYPE_F32, {},
-                                 Unwrap(SumParts(parts, batch)).AsCord())),
+                                 Unwrap(SumParts(parts, batch)))),
               expected);
   }
 }

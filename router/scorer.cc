@@ -27,6 +27,7 @@ absl::Status ComputeLogits(
     if (AllFinite(DType::kF32, std::as_bytes(logits).data(),
                   std::ssize(logits)))
       return consume(i, logits);
+    status.Update(batch.CheckFinite(tokens[i]));
     status.Update(absl::OutOfRangeError(
         absl::StrCat("the gate's scores for ", batch.RowName(tokens[i]),
                      " are not finite in f32")));

@@ -76,6 +76,12 @@ std::string TokenBatch::RowName(int64_t token) const {
                       ", position ", token % token_shape[1], ")");
 }
 
+absl::Status TokenBatch::CheckFinite(int64_t token) const {
+  if (AllFinite(dtype, row(token), hidden)) return absl::OkStatus();
+  return InvalidArgument("hidden_states: ", RowName(token),
+                         " holds NaN or infinity");
+}
+
 absl::StatusOr<TokenBatch> ReadTokens(const v1::ForwardRequest& request,
                                       int64_t hidden) {
   TokenBatch batch = {.hidden = hidden};
@@ -83,13 +89,6 @@ absl::StatusOr<TokenBatch> ReadTokens(const v1::ForwardRequest& request,
                               "hidden_states"));
   if (request.has_mask())
     RETURN_IF_ERROR(WithContext(ReadMask(request.mask(), batch), "mask"));
-  for (int64_t token = 0; token < batch.tokens(); ++token) {
-    if (batch.unmasked[token] &&
-        !AllFinite(batch.dtype, batch.row(token), hidden)) {
-      return InvalidArgument("hidden_states: ", batch.RowName(token),
-                             " holds NaN or infinity");
-    }
-  }
   return batch;
 }
 
@@ -149,6 +148,7 @@ absl::StatusOr<Routing> ReadRouting(const v1::ForwardRequest& request,
       experts);  // each expert's latest slot, of any token
   for (int64_t token = 0; token < batch.tokens(); ++token) {
     if (!batch.unmasked[token]) continue;
+    RETURN_IF_ERROR(batch.CheckFinite(token));
     const std::span<Choice> slots = routing.of(token);
     for (size_t slot = 0; slot < slots.size(); ++slot) {
       const double id = ids[token * slots.size() + slot];

@@ -28,11 +28,14 @@ struct TokenBatch {
   // "row 5", or "row 5 (sequence 1, position 2)".
   std::string RowName(int64_t token) const;
 
+  // A gate needs this only to explain logits that are not finite, as those of
+  // such a row never are.
+  absl::Status CheckFinite(int64_t token) const;
+
   DType dtype = DType::kF32;
   int64_t hidden = 0;
   // [tokens] or [sequences, length].
   std::vector<int64_t> token_shape;
-  // Unmasked rows are finite.
   Buffer values;
   std::vector<bool> unmasked;
   // By token, if the layer has modalities.

@@ -16,11 +16,12 @@
 #include "moegate/v1/expert_service.pb.h"
 #include "moegate/v1/router.pb.h"
 #include "rpc/budget.h"
+#include "rpc/tensor.h"
 
 namespace moegate {
 
 // The most of a large message that a small one waits for.
-inline constexpr size_t kChunkBytes = 256 << 10;
+inline constexpr size_t kChunkBytes = 1 << 20;
 
 // The tensor of each message that travels in chunks.
 inline v1::Tensor& Payload(v1::ForwardRequest& message) {
@@ -134,34 +135,54 @@ class Assembly {
     if (!std::exchange(started_, true)) {
       message_ = std::move(*envelope.mutable_message());
       payload_ = Payload(message_).data();
+      Payload(message_).clear_data();
       total_bytes_ = frame.total_bytes() > 0
                          ? frame.total_bytes()
                          : payload_.size() + frame.data().size();
-    } else if (frame.offset() != payload_.size()) {
+    } else if (frame.offset() != received()) {
       return InvalidArgument("a frame has offset ", frame.offset(), " where ",
-                             payload_.size(), " was due");
+                             received(), " was due");
     }
     payload_.Append(frame.data());
-    if (payload_.size() > total_bytes_) {
-      return InvalidArgument("the frames hold ", payload_.size(),
+    if (received() > total_bytes_) {
+      return InvalidArgument("the frames hold ", received(),
                              " bytes but total_bytes is ", total_bytes_);
     }
     return absl::OkStatus();
   }
 
+  // Moves what has arrived into one buffer of total_bytes(), which must have
+  // been admitted. Done for each frame, the copy overlaps the transfer, and
+  // gRPC reuses memory that is still in cache.
+  void Gather() {
+    if (gathered_bytes_ == 0 && (missing_bytes() == 0 || payload_.empty()))
+      return;
+    if (gathered_bytes_ == 0) gathered_ = Buffer(total_bytes_);
+    absl::Cord::CharIterator position = payload_.char_begin();
+    ReadCord(position, payload_.size(), gathered_.data() + gathered_bytes_);
+    gathered_bytes_ += std::exchange(payload_, {}).size();
+  }
+
   uint64_t total_bytes() const { return total_bytes_; }
-  uint64_t missing_bytes() const { return total_bytes_ - payload_.size(); }
+  uint64_t missing_bytes() const { return total_bytes_ - received(); }
 
   Message Take() {
-    Payload(message_).set_data(std::exchange(payload_, {}));
-    total_bytes_ = 0;
+    Gather();
+    Payload(message_).set_data(gathered_bytes_ > 0
+                                   ? std::exchange(gathered_, {}).AsCord()
+                                   : std::exchange(payload_, {}));
+    total_bytes_ = gathered_bytes_ = 0;
     return std::move(message_);
   }
 
  private:
+  uint64_t received() const { return gathered_bytes_ + payload_.size(); }
+
   bool started_ = false;
   Message message_;
-  absl::Cord payload_;
+  Buffer gathered_;
+  uint64_t gathered_bytes_ = 0;
+  absl::Cord payload_;  // what follows those
   uint64_t total_bytes_ = 0;
 };
 

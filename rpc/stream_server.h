@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
@@ -118,7 +119,7 @@ class StreamServer final
     Assembly<Request> assembly;
     Budget::Charge charge;
     Budget::Charge upload;  // until it has all arrived
-    std::unique_ptr<grpc::Alarm> alarm;
+    absl::Duration time_allowed;
   };
 
   void Receive(In& envelope) {
@@ -186,26 +187,49 @@ class StreamServer final
                         "too many unfinished requests on this stream"));
       }
     }
+    entry.assembly.Gather();
     return absl::OkStatus();
   }
 
-  Entry NewEntry(uint64_t id, int64_t time_left_micros) {
+  Entry NewEntry(uint64_t id, int64_t time_left_micros)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (time_left_micros <= 0) return {.call = std::make_shared<Call>()};
-    const absl::Duration time_left =
+    const absl::Duration allowed =
         std::min(absl::Microseconds(time_left_micros), absl::Hours(24 * 365));
-    Entry entry = {.call = std::make_shared<Call>(absl::Now() + time_left),
-                   .alarm = std::make_unique<grpc::Alarm>()};
-    entry.alarm->Set(absl::ToChronoTime(entry.call->deadline()),
-                     [weak = this->weak_from_this(), id, call = entry.call,
-                      time_left](bool expired) {
-                       if (const auto self = weak.lock(); self && expired) {
-                         self->End(
-                             id, call,
-                             absl::DeadlineExceededError(absl::StrCat(
-                                 "the deadline passed after ", time_left)));
-                       }
-                     });
-    return entry;
+    const absl::Time deadline = absl::Now() + allowed;
+    deadlines_.emplace(deadline, id);
+    SetAlarm();
+    return {.call = std::make_shared<Call>(deadline), .time_allowed = allowed};
+  }
+
+  // One alarm serves all requests, and is left to ring when they are answered:
+  // cancelling one wakes a thread.
+  void SetAlarm() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (deadlines_.empty() || deadlines_.begin()->first >= alarm_time_) return;
+    alarm_time_ = deadlines_.begin()->first;
+    alarm_ = std::make_unique<grpc::Alarm>();
+    alarm_->Set(absl::ToChronoTime(alarm_time_),
+                [weak = this->weak_from_this()](bool expired) {
+                  if (const auto self = expired ? weak.lock() : nullptr)
+                    self->EndLateRequests();
+                });
+  }
+
+  void EndLateRequests() {
+    for (const absl::Time now = absl::Now();;) {
+      absl::ReleasableMutexLock lock(mutex_);
+      if (deadlines_.empty() || deadlines_.begin()->first > now) {
+        alarm_time_ = absl::InfiniteFuture();
+        return SetAlarm();
+      }
+      const uint64_t id = deadlines_.begin()->second;
+      const std::shared_ptr<Call> call = requests_.at(id).call;
+      const absl::Duration allowed = requests_.at(id).time_allowed;
+      lock.Release();
+      End(id, call,
+          absl::DeadlineExceededError(
+              absl::StrCat("the deadline passed after ", allowed)));
+    }
   }
 
   // Answers `call`, unless that has been done. Its id may since have been
@@ -224,6 +248,7 @@ class StreamServer final
       const auto found = requests_.find(id);
       if (found == requests_.end() || found->second.call != call) return;
       ended = std::move(requests_.extract(found).mapped());
+      deadlines_.erase({call->deadline(), id});
       handler_.RecordOutcome(status.code());
       if (!broken_) outbox_.Push(std::move(envelope), std::move(ended.charge));
     }
@@ -304,6 +329,11 @@ class StreamServer final
 
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, Entry> requests_ ABSL_GUARDED_BY(mutex_);
+  // Of the requests that have one, with their ids.
+  absl::btree_set<std::pair<absl::Time, uint64_t>> deadlines_
+      ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<grpc::Alarm> alarm_ ABSL_GUARDED_BY(mutex_);
+  absl::Time alarm_time_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   Outbox<Out> outbox_ ABSL_GUARDED_BY(mutex_);
   absl::Status ending_ ABSL_GUARDED_BY(mutex_);
   bool read_is_due_ ABSL_GUARDED_BY(mutex_) = false;

@@ -24,6 +24,8 @@ class Buffer {
   Buffer() = default;
   // Not initialised.
   explicit Buffer(size_t size) : data_(new std::byte[size]), size_(size) {}
+  // For reading only: it shares the Cord's bytes if they are in one aligned
+  // piece.
   explicit Buffer(const absl::Cord& cord);
 
   std::byte* data() const { return data_.get(); }
@@ -36,6 +38,11 @@ class Buffer {
 
 // Copies the next `bytes` of a Cord, which must have that many left.
 void ReadCord(absl::Cord::CharIterator& position, size_t bytes, std::byte* out);
+
+// The next `scratch.size()` bytes of a Cord: where they lie if that is one
+// piece, and otherwise in `scratch`.
+const std::byte* ViewCord(absl::Cord::CharIterator& position,
+                          std::span<std::byte> scratch);
 
 v1::DataType ToProto(DType dtype);
 

@@ -83,7 +83,7 @@ class Peer:
         )
         experts_class = getattr(source, type(self._config).__name__.replace("Config", "Experts"))
         self._copies: list[Any] = []
-        while sum(p.nbytes for copy in self._copies for p in copy.parameters()) < 1 << 30:
+        while sum(p.nbytes for copy in self._copies for p in copy.parameters()) < 2 << 30:
             with torch.device("meta"):
                 copy = experts_class(self._config)
             self._copies.append(copy.to(dtype).to_empty(device=device).eval())

@@ -51,6 +51,7 @@ class CpuBackend final : public Backend {
       ASSIGN_OR_RETURN(workspace.sums, MapPages(rows * sum_stride_ * 4));
       rows = MaxInnerBatchRows(hidden_);
     }
+    ASSIGN_OR_RETURN(zeros_, MapPages(sum_stride_ * 4));
     ASSIGN_OR_RETURN(
         inner_, MapPages(kWaveSlots * StagedStride(DType::kF32, max_inner_)));
     return absl::OkStatus();
@@ -159,10 +160,14 @@ class CpuBackend final : public Backend {
         const BatchRow& row = batch.rows[slot.row];
         input_rows_[at] = input(slot.row, operand);
         inner_rows_[at] = inner_.get() + at * StagedStride(operand, max_inner_);
-        addends_[at] = {group.expert->shape().weighs_input ? 1 : slot.weight,
-                        row.experts.front() == group.id, sum(slot.row),
-                        row.experts.back() == group.id ? row.output : nullptr};
-        if (addends_[at++].is_first) new_rows_.push_back(slot.row);
+        const bool is_first = row.experts.front() == group.id;
+        const bool is_last = row.experts.back() == group.id;
+        addends_[at++] = {
+            group.expert->shape().weighs_input ? 1 : slot.weight, is_last,
+            is_first ? reinterpret_cast<const float*>(zeros_.get())
+                     : sum(slot.row),
+            is_last ? row.output : reinterpret_cast<std::byte*>(sum(slot.row))};
+        if (is_first) new_rows_.push_back(slot.row);
       }
     }
     pool_.ParallelFor(std::ssize(new_rows_),
@@ -203,17 +208,25 @@ class CpuBackend final : public Backend {
     // A tile is some columns of every sum. It takes the experts in order, which
     // fixes the order of additions with no need for locks.
     const int64_t panels = ExpertOf(wave.front()).down.panels();
-    pool_.ParallelFor(panels, cost, [&](int64_t panel) {
+    // Consecutive panels stream better, while there are still tiles enough to
+    // share.
+    const int64_t run =
+        std::clamp<int64_t>(panels / (8 * pool_.threads()), 1, 4);
+    pool_.ParallelFor(CeilDiv(panels, run), cost, [&](int64_t tile) {
+      const int64_t first = tile * run;
+      const int64_t end = std::min(first + run, panels);
       for (size_t i = 0; i < wave.size(); ++i) {
-        const std::byte* next =
+        const PackedMatrix& down = ExpertOf(wave[i]).down;
+        const std::byte* after =
             i + 1 < wave.size()
-                ? ExpertOf(wave[i + 1]).down.panel(panel)
-                : ExpertOf(wave.front())
-                      .down.panel(std::min(panel + 1, panels - 1));
-        kernels_.accumulate({&ExpertOf(wave[i]).down, panel,
-                             rows_of(wave[i], inner_rows_), operand, next},
-                            dtype, hidden_,
-                            &addends_[wave[i].first_slot - first_slot]);
+                ? ExpertOf(wave[i + 1]).down.panel(first)
+                : ExpertOf(wave.front()).down.panel(std::min(end, panels - 1));
+        for (int64_t panel = first; panel < end; ++panel) {
+          kernels_.accumulate(
+              {&down, panel, rows_of(wave[i], inner_rows_), operand,
+               panel + 1 < end ? down.panel(panel + 1) : after},
+              dtype, hidden_, &addends_[wave[i].first_slot - first_slot]);
+        }
       }
     });
   }
@@ -230,6 +243,8 @@ class CpuBackend final : public Backend {
   // For a batch, and for one that runs inside its pause.
   std::array<Workspace, 2> workspaces_;
   int depth_ = -1;
+  // The sum of no experts.
+  Pages zeros_;
   // By slot of the wave.
   Pages inner_;
   std::vector<std::byte*> input_rows_ = std::vector<std::byte*>(kWaveSlots);

@@ -71,7 +71,7 @@ struct Lookahead {
   int64_t stride;
 };
 
-// tile[kRows][kPanelWidth] += the panel times `rows`.
+// tile[kRows][kPanelWidth] = the panel times `rows`, plus its bias.
 template <typename Reader, typename Multiplier, int64_t kRows>
 HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
                                 const std::byte* const* rows,
@@ -86,7 +86,12 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
   const int64_t group =
       kScaled ? product.matrix->type().group / 2 * kInputPair : end;
 
-  for (int64_t offset = 0; offset < end;) {
+  static constexpr std::array<float, kPanelWidth> kNoBias = {};
+  const float* bias = product.matrix->bias(product.panel);
+  // What a group's sums are added to.
+  const float* base = bias == nullptr ? kNoBias.data() : bias;
+  for (int64_t offset = 0, base_stride = 0; offset < end;
+       base = tile, base_stride = kPanelWidth) {
     const std::byte* scales = step;
     step += Reader::kScaleBytes;
     lookahead.Fetch<Reader::kScaleBytes>();
@@ -124,9 +129,10 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
       if constexpr (kScaled) scale = Reader::Scales(scales, v);
       HWY_UNROLL(16)
       for (int64_t row = 0; row < kRows; ++row) {
-        float* total = tile + row * kPanelWidth + v * kLanes;
-        hn::Store(hn::MulAdd(sums[row][v], scale, hn::Load(kFloats, total)),
-                  kFloats, total);
+        const Floats before =
+            hn::LoadU(kFloats, base + row * base_stride + v * kLanes);
+        hn::Store(hn::MulAdd(sums[row][v], scale, before), kFloats,
+                  tile + row * kPanelWidth + v * kLanes);
       }
     }
   }
@@ -177,18 +183,10 @@ HWY_INLINE void Multiply(const PanelProduct& product, const Before& before,
   Lookahead lookahead = {reinterpret_cast<uintptr_t>(product.next_panel),
                          CeilDiv(64, blocks)};
   const int64_t fetched_per_block = product.matrix->panel_bytes() / blocks;
-  const float* bias = product.matrix->bias(product.panel);
   HWY_ALIGN float tile[kBlockRows * kPanelWidth];
   for (int64_t block = 0, first = 0; block < blocks; ++block) {
     const int64_t count = CeilDiv(rows - first, blocks - block);
-    for (int64_t i = 0; i < count; ++i) {
-      before(first + i);
-      for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
-        hn::Store(bias == nullptr ? hn::Zero(kFloats)
-                                  : hn::LoadU(kFloats, bias + lane),
-                  kFloats, tile + i * kPanelWidth + lane);
-      }
-    }
+    for (int64_t i = 0; i < count; ++i) before(first + i);
     functions[count - 1](product, &product.rows[first], lookahead, tile);
     for (int64_t i = 0; i < count; ++i)
       finish(first + i, tile + i * kPanelWidth);
@@ -236,37 +234,36 @@ void ActivatePanel(const PanelProduct& product, const ExpertShape& shape,
 void Accumulate(const PanelProduct& product, DType dtype, int64_t columns,
                 const Addend* addends) {
   const int64_t first = product.panel * kPanelWidth;
-  const int64_t count = std::min(kPanelWidth, columns - first);
-  Multiply(
-      product,
-      [&](int64_t row) {
-        const Addend& addend = addends[row];
-        for (int64_t lane = 0; lane < kPanelWidth; lane += 16) {
-          if (!addend.is_first || addend.output == nullptr)
-            __builtin_prefetch(addend.sum + first + lane, 1, 2);
-          if (addend.output != nullptr)
-            __builtin_prefetch(addend.output + (first + lane) * ByteSize(dtype),
-                               1, 2);
-        }
-      },
-      [&](int64_t row, const float* values) HWY_ATTR {
-        const Addend& addend = addends[row];
-        for (int64_t lane = 0; lane < count; lane += kLanes) {
-          float* sum = addend.sum + first + lane;
-          const Floats total = hn::MulAdd(
-              Splat(addend.weight), hn::Load(kFloats, values + lane),
-              addend.is_first ? hn::Zero(kFloats) : hn::Load(kFloats, sum));
-          if (addend.output == nullptr) {
-            hn::Store(total, kFloats, sum);
-            continue;
+  WithStoredType(dtype, [&]<typename Stored>(Stored) HWY_ATTR {
+    Multiply(
+        product,
+        [&](int64_t row) {
+          const Addend& addend = addends[row];
+          for (int64_t lane = first; lane < first + kPanelWidth; lane += 16) {
+            __builtin_prefetch(addend.before + lane, 0, 2);
+            __builtin_prefetch(
+                addend.after +
+                    lane * (addend.is_last ? sizeof(Stored) : sizeof(float)),
+                1, 2);
           }
-          WithStoredType(dtype, [&]<typename Stored>(Stored) HWY_ATTR {
-            StoreFloats<Stored>(total,
-                                addend.output + (first + lane) * sizeof(Stored),
-                                std::min<size_t>(kLanes, count - lane));
-          });
-        }
-      });
+        },
+        [&](int64_t row, const float* values) HWY_ATTR {
+          const Addend addend = addends[row];
+          HWY_UNROLL(4)
+          for (size_t v = 0; v < kVectors; ++v) {
+            const int64_t column = first + v * kLanes;
+            const Floats total = hn::MulAdd(
+                Splat(addend.weight), hn::Load(kFloats, values + v * kLanes),
+                hn::Load(kFloats, addend.before + column));
+            if (!addend.is_last) {
+              StoreFloats<float>(total, addend.after + column * sizeof(float));
+            } else if (column < columns) {
+              StoreFloats<Stored>(total, addend.after + column * sizeof(Stored),
+                                  std::min<size_t>(kLanes, columns - column));
+            }
+          }
+        });
+  });
 }
 
 PanelKernels TargetKernels() {

@@ -28,11 +28,10 @@ struct PanelProduct {
 // How one expert's result for a row joins that row's sum.
 struct Addend {
   float weight = 0;
-  // Whether the sum holds nothing yet.
-  bool is_first = false;
-  float* sum = nullptr;
-  // For the row's last expert: where the total goes, in place of `sum`.
-  std::byte* output = nullptr;
+  // The row's last expert writes its output. The others write its sum, in f32.
+  bool is_last = false;
+  const float* before = nullptr;
+  std::byte* after = nullptr;
 };
 
 // The products of one instruction set. They write whole panels, so rows of
