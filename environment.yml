@@ -18,7 +18,7 @@ dependencies:
   - cli11=2.7.2
   - indicators=2.3
   - gtest=1.18.0
-  - benchmark=1.9.5
+  - gperftools=2.18.1
   - cuda-version=13.0
   - cuda-nvcc=13.0.88
   - cuda-cudart-static=13.0

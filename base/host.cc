@@ -1,6 +1,5 @@
 #include "base/host.h"
 
-#include <malloc.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -74,11 +73,6 @@ int AvailableCores(const fs::path& root) {
       cores = std::min(cores, CeilDiv(quota, period));
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
-}
-
-void KeepFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
 std::optional<double> CpuMeter::Read(const fs::path& root) {

@@ -16,11 +16,6 @@ int AvailableCores(const std::filesystem::path& root = "/");
 // limit.
 int64_t AvailableMemory(const std::filesystem::path& root = "/");
 
-// Makes the allocator keep freed activations for the next request. Fresh pages
-// would have to be faulted in, which stalls short requests for milliseconds.
-// Call it before any thread starts.
-void KeepFreedMemory();
-
 // How busy all processes keep the machine's cores.
 class CpuMeter {
  public:

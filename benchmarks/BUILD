@@ -29,6 +29,7 @@ cc_binary(
         ":timing",
         "//cli:cli11",
         "//rpc",
+        "@env//:tcmalloc",
     ],
 )
 
@@ -38,6 +39,7 @@ cc_binary(
     deps = [
         ":timing",
         "//router:routing",
+        "@env//:tcmalloc",
     ],
 )
 

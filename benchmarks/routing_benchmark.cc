@@ -147,7 +147,4 @@ bool RunBenchmarks() {
 
 }  // namespace moegate
 
-int main() {
-  moegate::KeepFreedMemory();
-  return moegate::RunBenchmarks() ? 0 : 1;
-}
+int main() { return moegate::RunBenchmarks() ? 0 : 1; }

@@ -20,5 +20,6 @@ cc_library(
         "//expert_service",
         "//placement",
         "//router",
+        "@env//:tcmalloc",
     ],
 )

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/endpoints.h"
 #include "cli/flags.h"
+#include "cli/idle_trimmer.h"
 #include "cli/progress.h"
 #include "cli/stop_signal.h"
 #include "expert_service/expert_server.h"
@@ -55,6 +56,7 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> LoadStore(
 
 absl::Status RunExpert(const ExpertFlags& flags) {
   const StopSignal stop;
+  const IdleTrimmer trimmer;
   if (flags.supervised)
     absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));

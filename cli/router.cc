@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/endpoints.h"
 #include "cli/flags.h"
+#include "cli/idle_trimmer.h"
 #include "cli/stop_signal.h"
 #include "router/router_server.h"
 
@@ -19,6 +20,7 @@ struct RouterFlags {
 
 absl::Status RunRouter(const RouterFlags& flags) {
   const StopSignal stop;
+  const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   RouterOptions options = flags.options;

@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/idle_trimmer.h"
 #include "cli/local_cluster.h"
 
 namespace moegate {
@@ -17,6 +18,7 @@ struct UpFlags {
 
 absl::Status RunUp(const UpFlags& flags) {
   const StopSignal stop;
+  const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   ASSIGN_OR_RETURN(const auto cluster,

@@ -9,7 +9,6 @@
 #include "absl/log/check.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "base/host.h"
 #include "base/status.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/create_channel.h"
@@ -42,7 +41,6 @@ struct CallbackThreadKeeper {
 }  // namespace
 
 void ConfigureProcess() {
-  KeepFreedMemory();
   // The prebuilt Abseil would otherwise track the order of every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // gRPC's newer socket layer passes every event between threads, which doubles

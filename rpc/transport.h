@@ -22,7 +22,7 @@
 
 namespace moegate {
 
-// Tunes gRPC, Abseil and the allocator. Call it once, before any thread starts
+// Tunes gRPC and Abseil. Call it once, before any thread starts
 // or gRPC is used.
 void ConfigureProcess();
 

@@ -31,7 +31,7 @@ def eventually(condition, timeout=30):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition was never met"
-        time.sleep(0.01)
+        time.sleep(0.003)
     return result
 
 

@@ -1,5 +1,6 @@
 """Qwen3's layer in bf16 from client to client, beside the transformers block in this process."""
 
+import functools
 import mmap
 import os
 import statistics
@@ -14,7 +15,7 @@ import transformers
 
 import moegate
 from benchmarks.suite.kernels import time_kernel
-from benchmarks.suite.peers import QWEN3, Shape, fill
+from benchmarks.suite.peers import QWEN3, fill
 from benchmarks.suite.report import Report, Row, sample_ms
 from benchmarks.suite.ways import Pair, echo_ms
 from tests.cluster import Cluster
@@ -56,8 +57,8 @@ def time_ways(report: Report, model: Any, plain: Pair, secure: Pair, certs: Path
         "Python": moegate.RemoteMoE(plain.client),
         "Python, TLS": moegate.RemoteMoE(secure.client),
     }
-    for kernel in time_kernel(QWEN3, list(SPEEDUPS)):
-        count = kernel["tokens"]
+    for count, speedup in SPEEDUPS.items():
+        (kernel,) = time_kernel(QWEN3, [count])
         ms = take_turns(sides, count)
         peer = min(ms.pop("eager"), ms.pop("grouped_mm"))
         ms["stream"] = plain.bench(count)["median_ms"]
@@ -67,7 +68,7 @@ def time_ways(report: Report, model: Any, plain: Pair, secure: Pair, certs: Path
         echoes = [echo_ms(2 * count * QWEN3.hidden, each) for each in (None, certs)]
         for way in sorted(ms, key=str.lower):
             floor = kernel["floor_ms"] + 2 * echoes["TLS" in way]
-            target = {f"{SPEEDUPS[count]}x the peer": peer >= SPEEDUPS[count] * ms[way]}
+            target = {f"{speedup}x the peer": peer >= speedup * ms[way]}
             report.add(
                 Row("layer", way, count, ms[way], peer, floor),
                 target if way in ("Python", "stream") else None,
@@ -78,10 +79,14 @@ def time_own_routing(report: Report, pair: Pair) -> None:
     """expert-kit's layer test: 64 tokens through the same 8 experts."""
     x, ids = new_tokens(64)[0], torch.arange(8).expand(64, 8)
     call = pair.python(x, expert_ids=ids, weights=torch.full((64, 8), 1 / 8), return_routing=False)
-    (kernel,) = time_kernel(Shape("qwen3_moe", QWEN3.hidden, QWEN3.width, 8, 8), [64])
-    ours = statistics.median(sample_ms(lambda: call, 1))
-    row = Row("layer", "own routing, over our kernel", 64, ours, floor=kernel["ms"])
-    report.add(row, {"1 ms over the kernel": ours <= kernel["ms"] + 1})
+    compute = functools.partial(pair.expert.metric, stage="compute")
+    call()
+    before = [compute(f"moegate_expert_stage_seconds_{part}") for part in ("sum", "count")]
+    ours = statistics.mean(sample_ms(lambda: call, 1))
+    after = [compute(f"moegate_expert_stage_seconds_{part}") for part in ("sum", "count")]
+    kernel = 1000 * (after[0] - before[0]) / (after[1] - before[1])
+    row = Row("layer", "own routing, over its kernel (means)", 64, ours, floor=kernel)
+    report.add(row, {"1 ms over the kernel": ours <= kernel + 1})
 
 
 def read_ms(file: Path) -> float:

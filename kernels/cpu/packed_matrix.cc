@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/status.h"
+#include "kernels/cpu/vector_ops.h"
 
 namespace moegate {
 namespace {
@@ -22,18 +23,14 @@ struct Strip {
 // `kUnit` bytes. A last, partial unit keeps its zeros.
 template <int64_t kUnit>
 void Transpose(const Strip& strip, int64_t panel_width, std::byte* to) {
-  // One cache line of each row at a time: what it is spread over stays in L1.
-  constexpr int64_t kBlock = 64 / kUnit;
   const int64_t units = strip.bytes / kUnit;
   const int64_t step = panel_width * kUnit;
-  for (int64_t first = 0; first < units; first += kBlock) {
-    const int64_t count = std::min(kBlock, units - first);
-    for (int64_t row = 0; row < strip.rows; ++row) {
-      const std::byte* source = strip.from + row * strip.stride + first * kUnit;
-      std::byte* target = to + first * step + row * kUnit;
-      for (int64_t i = 0; i < count; ++i)
-        std::memcpy(target + i * step, source + i * kUnit, kUnit);
-    }
+  if constexpr (kUnit == 4)
+    TransposeWords(strip.from, strip.stride, strip.rows, units, to, step);
+  for (int64_t unit = 0; kUnit < 4 && unit < units; ++unit) {
+    for (int64_t row = 0; row < strip.rows; ++row)
+      std::memcpy(to + unit * step + row * kUnit,
+                  strip.from + row * strip.stride + unit * kUnit, kUnit);
   }
   if (const int64_t rest = strip.bytes % kUnit; rest > 0) {
     for (int64_t row = 0; row < strip.rows; ++row) {
@@ -134,7 +131,8 @@ absl::Status PackedMatrix::PackPanel(
   const auto buffer =
       std::make_unique_for_overwrite<std::byte[]>(kRowsPerRead * row_bytes);
   std::byte* panel = data_.get() + index * panel_bytes();
-  std::memset(panel, 0, panel_bytes());
+  if (end_row < (index + 1) * share || depth_ != sources.front()->columns)
+    std::memset(panel, 0, panel_bytes());
   for (int64_t first_lane = 0; const MatrixSource* source : sources) {
     for (int64_t row = index * share; row < end_row; row += kRowsPerRead) {
       const int64_t rows = std::min(kRowsPerRead, end_row - row);

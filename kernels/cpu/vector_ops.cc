@@ -76,6 +76,44 @@ bool RowIsFinite(DType dtype, const std::byte* values, int64_t count) {
                                  dtype == DType::kF16 ? 0x7c00 : 0x7f80);
 }
 
+void Transpose(const std::byte* from, int64_t from_stride, int64_t rows,
+               int64_t columns, std::byte* to, int64_t to_stride) {
+  constexpr int64_t kSide = kLanes;
+  for (int64_t column = 0; column < columns; column += kSide) {
+    for (int64_t row = 0; row < rows; row += kSide) {
+      const int64_t height = std::min(kSide, rows - row);
+      const int64_t width = std::min(kSide, columns - column);
+      Floats square[kSide];
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kSide; ++i)
+        square[i] = LoadFloats<float>(
+            from + (row + std::min(i, height - 1)) * from_stride + column * 4,
+            width);
+      // Zipping the upper half of the rows with the lower moves one bit from
+      // the row's index to the column's.
+      HWY_UNROLL(4)
+      for (int64_t moved = 1; moved < kSide; moved *= 2) {
+        Floats zipped[kSide];
+        HWY_UNROLL(8)
+        for (int64_t i = 0; i < kSide / 2; ++i) {
+          zipped[2 * i] = hn::InterleaveWholeLower(kFloats, square[i],
+                                                   square[i + kSide / 2]);
+          zipped[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, square[i],
+                                                       square[i + kSide / 2]);
+        }
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kSide; ++i) square[i] = zipped[i];
+      }
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kSide; ++i) {
+        if (i < width)
+          StoreFloats<float>(square[i], to + (column + i) * to_stride + row * 4,
+                             height);
+      }
+    }
+  }
+}
+
 int32_t NextLargestOfRow(std::span<const float> values, int32_t previous) {
   const hn::RebindToSigned<FloatTag> tag;
   const Floats never = hn::Neg(hn::Inf(kFloats));
@@ -144,6 +182,7 @@ HWY_EXPORT(AddRow);
 HWY_EXPORT(NarrowRow);
 HWY_EXPORT(RowIsFinite);
 HWY_EXPORT(NextLargestOfRow);
+HWY_EXPORT(Transpose);
 HWY_EXPORT(SoftmaxRow);
 HWY_EXPORT(SigmoidRow);
 
@@ -161,6 +200,12 @@ void Narrow(std::span<const float> in, DType dtype, std::byte* out) {
 
 bool AllFinite(DType dtype, const std::byte* values, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(RowIsFinite)(dtype, values, count);
+}
+
+void TransposeWords(const std::byte* from, int64_t from_stride, int64_t rows,
+                    int64_t columns, std::byte* to, int64_t to_stride) {
+  HWY_DYNAMIC_DISPATCH(Transpose)(from, from_stride, rows, columns, to,
+                                  to_stride);
 }
 
 int32_t NextLargest(std::span<const float> values, int32_t previous) {

@@ -21,6 +21,11 @@ void Narrow(std::span<const float> in, DType dtype, std::byte* out);
 
 bool AllFinite(DType dtype, const std::byte* values, int64_t count);
 
+// to[column * to_stride + row * 4] = from[row * from_stride + column * 4], for
+// words of 32 bits. Strides are in bytes.
+void TransposeWords(const std::byte* from, int64_t from_stride, int64_t rows,
+                    int64_t columns, std::byte* to, int64_t to_stride);
+
 // The position that follows `previous` when values descend and, among equals,
 // positions ascend; after -1 comes the largest. It is -1 if only minus infinity
 // is left.

@@ -27,6 +27,12 @@ cc_library(
     ],
 )
 
+# Nothing need name a symbol of it: being loaded makes it the allocator.
+cc_library(
+    name = "tcmalloc",
+    linkopts = ["-Wl,--push-state,--no-as-needed,-ltcmalloc_minimal,--pop-state"],
+)
+
 # Static, and it opens the driver at run time, so binaries start without CUDA.
 cc_library(
     name = "cuda_runtime",

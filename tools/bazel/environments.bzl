@@ -26,7 +26,6 @@ _PACKAGES = {
         "absl_str_format",
         "absl_synchronization",
     ],
-    "benchmark": ["benchmark"],
     "crypto": ["openssl"],
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
