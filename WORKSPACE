@@ -9,18 +9,23 @@ local_repository(
     path = __embedded_dir__ + "/platforms",
 )
 
-load("//tools/bazel:environments.bzl", "build_environment", "python_environment")
+load("//tools/bazel:environments.bzl", "build_environment", "lazy_environment")
 
 build_environment(name = "env")
 
 register_toolchains("@env//:toolchain")
 
-python_environment(
+lazy_environment(
     name = "python",
     file = "//tools:python-environment.yml",
 )
 
-python_environment(
+lazy_environment(
     name = "transformers4",
     file = "//tools:transformers4-environment.yml",
+)
+
+lazy_environment(
+    name = "deploy",
+    file = "//deploy:environment.yml",
 )

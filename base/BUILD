@@ -11,6 +11,7 @@ cc_library(
         "host.h",
         "status.h",
         "text.h",
+        "version.h",
     ],
     deps = ["@env//:absl"],
 )

@@ -12,6 +12,7 @@ cc_binary(
         "cpu_floors.cc",
         "cpu_floors.h",
         "kernel_benchmark.cc",
+        "timed_gpu.h",
     ],
     visibility = ["//tools:__pkg__"],
     deps = [
@@ -43,12 +44,19 @@ cc_binary(
     ],
 )
 
+filegroup(
+    name = "suite_sources",
+    srcs = glob(["suite/*.py"]),
+    visibility = ["//tools:__pkg__"],
+)
+
 python_program(
     name = "suite",
     command = "-m benchmarks.suite",
-    data = glob(["suite/*.py"]) + [
+    data = [
         ":echo_benchmark",
         ":kernel_benchmark",
+        ":suite_sources",
         "//tests:support",
     ],
 )

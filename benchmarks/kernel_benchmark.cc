@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iostream>
 #include <map>
+#include <optional>
 #include <random>
 #include <set>
 #include <vector>
@@ -10,10 +11,14 @@
 #include "base/arithmetic.h"
 #include "base/host.h"
 #include "benchmarks/cpu_floors.h"
+#include "benchmarks/timed_gpu.h"
 #include "benchmarks/timing.h"
 #include "hwy/targets.h"
 #include "kernels/cost.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/panel_kernels.h"
+#include "kernels/cuda/cuda_gpu.h"
+#include "kernels/cuda/gpu_backend.h"
 #include "kernels/device.h"
 #include "kernels/reference.h"
 #include "kernels/synthetic.h"
@@ -32,22 +37,31 @@ struct Flags {
   std::vector<DType> requests = {DType::kBf16};
   std::vector<double> zipf = {0};
   std::vector<int64_t> tokens = {1, 16, 128, 1024, 8192};
+  bool balanced = false;
   double seconds = 0.6;
+  int64_t rotated_bytes = int64_t{2} << 30;
 };
 
 using Experts = std::vector<std::shared_ptr<const ResidentExpert>>;
 
 class KernelBenchmark {
  public:
-  explicit KernelBenchmark(const Flags& flags)
-      : flags_(flags),
-        backend_(OrDie(
-            CreateBackend(ResolveDevice(OrDie(Device::Parse(flags.device))),
-                          flags.shape, AvailableCores()))) {
+  explicit KernelBenchmark(const Flags& flags) : flags_(flags) {
+    const BackendLimits limits = {flags.shape.hidden, flags.shape.width};
+    if (const Device device = ResolveDevice(OrDie(Device::Parse(flags.device)));
+        device.kind == Device::Kind::kCuda) {
+      backend_ = OrDie(
+          CreateGpuBackend(std::make_unique<TimedGpu>(
+                               OrDie(OpenGpu(device.ordinal)), gpu_seconds_),
+                           limits));
+    } else {
+      backend_ = OrDie(CreateCpuBackend(limits, AvailableCores()));
+      floors_.emplace();
+    }
     // Calls go round copies of a small layer, so that its weights leave the
     // caches.
     layers_.resize(
-        CeilDiv(int64_t{2} << 30, flags.experts * flags.shape.bytes()));
+        CeilDiv(flags.rotated_bytes, flags.experts * flags.shape.bytes()));
     for (Experts& layer : layers_) {
       for (int id = 0; id < flags.experts; ++id)
         layer.push_back(OrDie(backend_->Load(Source(id))));
@@ -79,24 +93,28 @@ class KernelBenchmark {
     const auto call = [&] {
       Draw(zipf, chosen);
       const Experts& layer = layers_[calls_++ % layers_.size()];
-      return Seconds([&] {
+      const double seconds = Seconds([&] {
         CHECK_OK(backend_->Run({dtype, layer, rows}, [] { return false; }));
       });
+      return floors_ ? seconds : gpu_seconds_;
     };
     const int rounds = call() > flags_.seconds ? 1 : 5;
     for (int round = 0; round < rounds; ++round) {
-      const double read_rate = floors_.ReadRate();
-      const double peak_rate = floors_.PeakRate(operand);
-      samples["read_bytes_per_second"].push_back(read_rate);
-      samples["peak_flops"].push_back(peak_rate);
+      if (floors_) {
+        samples["read_bytes_per_second"].push_back(floors_->ReadRate());
+        samples["peak_flops"].push_back(floors_->PeakRate(operand));
+      }
       for (double spent = 0; spent < flags_.seconds / rounds;) {
         const double seconds = call();
         const double bytes =
             cost.bytes *
             static_cast<double>(std::set(chosen.begin(), chosen.end()).size());
         samples["ms"].push_back(1e3 * seconds);
-        samples["floor_ms"].push_back(
-            1e3 * std::max(bytes / read_rate, operations / peak_rate));
+        samples["weight_bytes"].push_back(bytes);
+        if (floors_)
+          samples["floor_ms"].push_back(
+              1e3 * std::max(bytes / samples["read_bytes_per_second"].back(),
+                             operations / samples["peak_flops"].back()));
         spent += seconds;
       }
     }
@@ -104,6 +122,7 @@ class KernelBenchmark {
     nlohmann::json result = {{"instructions", PanelKernels::Best().name},
                              {"operand", Name(operand)},
                              {"request", Name(dtype)},
+                             {"operations", operations},
                              {"zipf", zipf},
                              {"tokens", tokens}};
     for (const auto& [name, values] : samples) result[name] = Median(values);
@@ -128,7 +147,10 @@ class KernelBenchmark {
                                              popularity.end());
     for (auto next = chosen.begin(); next != chosen.end();) {
       std::set<int32_t> own;
-      while (std::ssize(own) < flags_.top_k) own.insert(pick(random_));
+      while (std::ssize(own) < flags_.top_k)
+        own.insert(flags_.balanced
+                       ? static_cast<int32_t>(turn_++ % flags_.experts)
+                       : pick(random_));
       next = std::ranges::copy(own, next).out;
     }
   }
@@ -145,11 +167,14 @@ class KernelBenchmark {
   }
 
   const Flags flags_;
-  const std::unique_ptr<Backend> backend_;
+  double gpu_seconds_ = 0;
+  std::unique_ptr<Backend> backend_;
   std::vector<Experts> layers_;
-  CpuFloors floors_;
+  // A GPU's are measured by whoever runs this.
+  std::optional<CpuFloors> floors_;
   std::mt19937 random_;
   size_t calls_ = 0;
+  size_t turn_ = 0;
 };
 
 int Main(int argc, char** argv) {
@@ -198,6 +223,9 @@ int Main(int argc, char** argv) {
          })
       ->check(CLI::IsMember(dtypes));
   app.add_option("--zipf", flags.zipf, "Exponents; 0 is even routing");
+  app.add_flag("--balanced", flags.balanced, "Experts take strict turns");
+  app.add_option("--rotated-bytes", flags.rotated_bytes,
+                 "The least weights to go round");
   app.add_option("--tokens", flags.tokens);
   app.add_option("--seconds", flags.seconds, "For each case");
   app.add_flag_callback("--no-avx512",

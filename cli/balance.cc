@@ -6,6 +6,7 @@
 #include "cli/access_flags.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/stop_signal.h"
 #include "cli/table.h"
 #include "placement/balancer.h"
 
@@ -51,6 +52,7 @@ absl::Status RunRound(Balancer& balancer, const BalanceFlags& flags) {
 }
 
 absl::Status RunBalance(const BalanceFlags& flags) {
+  const StopSignal stop;
   ASSIGN_OR_RETURN(ClientAccess access, flags.caller.Access());
   std::vector<std::unique_ptr<RouterClient>> routers;
   for (const std::string& address : flags.routers) {
@@ -64,10 +66,11 @@ absl::Status RunBalance(const BalanceFlags& flags) {
         "MOEGATE_ADMIN_TOKEN");
   Balancer balancer(std::move(routers), access);
   if (flags.once || flags.dry_run) return RunRound(balancer, flags);
-  for (;; absl::SleepFor(flags.interval)) {
+  do {
     if (const absl::Status status = RunRound(balancer, flags); !status.ok())
       LOG(WARNING) << status;
-  }
+  } while (!stop.Wait(flags.interval));
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ Action DefineCerts(CLI::App& command);
 Action DefineDemo(CLI::App& command);
 Action DefineExpert(CLI::App& command);
 Action DefineForward(CLI::App& command);
+Action DefineHealth(CLI::App& command);
 Action DefineInspect(CLI::App& command);
 Action DefineRouter(CLI::App& command);
 Action DefineStatus(CLI::App& command);

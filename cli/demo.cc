@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <numeric>
 
@@ -105,9 +106,25 @@ absl::Status ShowLoad(RouterClient& client) {
   return absl::OkStatus();
 }
 
+// It is the same every time, so containers that start again may write it again.
+absl::Status SaveModel(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    return absl::ErrnoToStatus(error.value(),
+                               "cannot create " + folder.string());
+  const std::filesystem::path mark = folder / "DEMO";
+  if (!std::filesystem::exists(mark, error) &&
+      (std::filesystem::exists(folder / "config.json", error) ||
+       std::filesystem::exists(folder / "model.safetensors", error)))
+    return absl::AlreadyExistsError(folder.string() + " holds another model");
+  std::ofstream(mark) << "Random weights, from `moegate demo --save`.\n";
+  return WriteSyntheticCheckpoint(kModel, folder);
+}
+
 absl::Status RunDemo(const LocalWishes& wishes) {
   const StopSignal stop;
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
   std::error_code ignored;
   std::string folder =
       std::filesystem::temp_directory_path(ignored) / "moegate-demo-XXXXXX";
@@ -126,9 +143,9 @@ absl::Status RunDemo(const LocalWishes& wishes) {
 
   ASSIGN_OR_RETURN(const Endpoints endpoints,
                    Endpoints::Open({.listen = "127.0.0.1:0"}));
-  ASSIGN_OR_RETURN(
-      const auto cluster,
-      LocalCluster::Start(checkpoint, wishes, {}, endpoints, stop));
+  ASSIGN_OR_RETURN(const auto cluster,
+                   LocalCluster::Start(checkpoint, wishes, {}, endpoints,
+                                       {"--log-level=warning"}, stop));
   std::cout << "A router on " << cluster->router_address().ToString()
             << " calls these expert services:\n";
   cluster->PrintServices();
@@ -149,7 +166,14 @@ Action DefineDemo(CLI::App& command) {
   const auto wishes =
       std::make_shared<LocalWishes>(LocalWishes{.shards = 2, .replicas = 2});
   AddLocalClusterFlags(command, *wishes);
-  return [wishes] { return RunDemo(*wishes); };
+  const auto folder = std::make_shared<std::optional<std::string>>();
+  command
+      .add_option("--save", *folder,
+                  "Only write the generated model, to this folder")
+      ->type_name("FOLDER");
+  return [wishes, folder] {
+    return *folder ? SaveModel(**folder) : RunDemo(*wishes);
+  };
 }
 
 }  // namespace moegate

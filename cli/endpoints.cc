@@ -2,6 +2,7 @@
 
 #include "absl/log/log.h"
 #include "base/status.h"
+#include "base/version.h"
 #include "cli/flags.h"
 
 namespace moegate {
@@ -38,6 +39,9 @@ void EndpointFlags::AddTo(CLI::App& command) {
 
 absl::StatusOr<Endpoints> Endpoints::Open(const EndpointFlags& flags) {
   Endpoints endpoints = {.access = flags.access};
+  AddGauge(*endpoints.registry, "moegate_build_info", "Always 1.",
+           {{"version", std::string(kVersion)}})
+      .Set(1);
   if (flags.token) {
     ASSIGN_OR_RETURN(endpoints.access.token, flags.token->Read());
   }

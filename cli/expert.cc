@@ -1,7 +1,6 @@
 #include <fstream>
 #include <iostream>
 
-#include "absl/log/globals.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -9,6 +8,7 @@
 #include "cli/endpoints.h"
 #include "cli/flags.h"
 #include "cli/idle_trimmer.h"
+#include "cli/logging.h"
 #include "cli/progress.h"
 #include "cli/stop_signal.h"
 #include "expert_service/expert_server.h"
@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> LoadStore(
   options.holds_expert = [&](int id) { return flags.shard.Holds(id); };
   options.progress = [&](int64_t loaded, int64_t total) {
     if (flags.supervised) {
-      std::cout << "loaded " << loaded << " " << total << "\n" << std::flush;
+      TellParent(absl::StrCat("loaded ", loaded, " ", total));
     } else {
       progress.Update(loaded, total);
     }
@@ -57,8 +57,6 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> LoadStore(
 absl::Status RunExpert(const ExpertFlags& flags) {
   const StopSignal stop;
   const IdleTrimmer trimmer;
-  if (flags.supervised)
-    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   ExpertServerOptions options = flags.server;
@@ -79,13 +77,13 @@ absl::Status RunExpert(const ExpertFlags& flags) {
                    store->backend().description());
   server->Serve(std::move(store));
   const std::string address = server->address().ToString();
-  std::cout << (flags.supervised
-                    ? absl::StrCat("ready ", address, " ",
-                                   endpoints.metrics_url(), "\n")
-                    : absl::StrCat("Holding ", holdings,
-                                   "\nExpert service listening on ", address,
-                                   ", metrics ", endpoints.metrics_url(), "\n"))
-            << std::flush;
+  if (flags.supervised) {
+    TellParent(absl::StrCat("ready ", address, " ", endpoints.metrics_url()));
+  } else {
+    std::cout << "Holding " << holdings << "\nExpert service listening on "
+              << address << ", metrics " << endpoints.metrics_url() << "\n"
+              << std::flush;
+  }
   while (!stop.Wait(absl::Milliseconds(500))) server->ReadDevice();
   // Ctrl-C reaches a parent's children too, and its router still needs them to
   // drain.

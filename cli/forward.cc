@@ -138,6 +138,10 @@ Action DefineForward(CLI::App& command) {
           "The safetensors file to write: output, expert_ids and weights")
       ->type_name("FILE")
       ->required();
+  command
+      .add_option("--request-id", *flags->request.mutable_request_id(),
+                  "Names the call in the servers' logs")
+      ->type_name("ID");
   AddSecondsFlag(command, "--timeout", flags->timeout, "The call's deadline");
   command.add_flag_callback(
       "--stats", [flags] { flags->request.set_return_stats(true); },

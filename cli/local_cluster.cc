@@ -42,7 +42,8 @@ absl::StatusOr<std::vector<PlannedService>> Plan(const Checkpoint& checkpoint,
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     const Checkpoint& checkpoint, LocalWishes wishes, RouterOptions options,
-    const Endpoints& endpoints, const StopSignal& stop) {
+    const Endpoints& endpoints, const std::vector<std::string>& log_flags,
+    const StopSignal& stop) {
   RETURN_IF_ERROR(
       CheckRoutingFlags(options.routing, checkpoint.layers().front()));
   ASSIGN_OR_RETURN(const std::vector<PlannedService> plan,
@@ -61,17 +62,18 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     service.total_bytes = checkpoint.SharedBytes() +
                           planned.shard.Size(checkpoint.experts_per_layer()) *
                               checkpoint.BytesPerExpertId();
-    ASSIGN_OR_RETURN(
-        service.process,
-        ChildProcess::Start(
-            {"expert", "--model=" + checkpoint.folder().string(),
-             "--shard=" + planned.shard.ToString(),
-             "--device=" + planned.device.ToString(),
-             absl::StrCat("--threads=", planned.threads),
-             "--listen=127.0.0.1:0",
-             endpoints.metrics ? "--metrics=127.0.0.1:0" : "--metrics=off",
-             "--supervised"},
-            environment));
+    std::vector<std::string> arguments = {
+        "expert",
+        "--model=" + checkpoint.folder().string(),
+        "--shard=" + planned.shard.ToString(),
+        "--device=" + planned.device.ToString(),
+        absl::StrCat("--threads=", planned.threads),
+        "--listen=127.0.0.1:0",
+        endpoints.metrics ? "--metrics=127.0.0.1:0" : "--metrics=off",
+        "--supervised"};
+    arguments.insert(arguments.end(), log_flags.begin(), log_flags.end());
+    ASSIGN_OR_RETURN(service.process,
+                     ChildProcess::Start(arguments, environment));
   }
   RETURN_IF_ERROR(cluster->AwaitLoaded());
   for (const Service& service : cluster->services_) {

@@ -22,7 +22,8 @@ class LocalCluster {
   // the result.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(
       const Checkpoint& checkpoint, LocalWishes wishes, RouterOptions options,
-      const Endpoints& endpoints, const StopSignal& stop);
+      const Endpoints& endpoints, const std::vector<std::string>& log_flags,
+      const StopSignal& stop);
 
   explicit LocalCluster(const StopSignal& stop) : stop_(stop) {}
 

@@ -1,56 +1,81 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <map>
 
-#include "absl/log/globals.h"
-#include "absl/log/initialize.h"
+#include "absl/log/log.h"
+#include "base/version.h"
 #include "cli/commands.h"
+#include "cli/logging.h"
+#include "cli/settings.h"
 #include "rpc/transport.h"
 
 namespace moegate {
 namespace {
 
-int Main(int argc, char** argv) {
+int Main(const std::vector<std::string>& typed) {
+  Logging logging;
   CLI::App app(
       "Serves the experts of a Mixture-of-Experts model from a pool of "
       "machines.",
       "moegate");
+  app.set_version_flag("--version", absl::StrCat("moegate ", kVersion));
   app.require_subcommand(0, 1);
   std::map<const CLI::App*, Action> actions;
   const auto add = [&](const char* name, Action (*define)(CLI::App&),
-                       const char* description) {
+                       const char* description) -> CLI::App& {
     CLI::App* command = app.add_subcommand(name, description);
     actions[command] = define(*command);
+    return *command;
+  };
+  const auto add_server = [&](const char* name, Action (*define)(CLI::App&),
+                              const char* description) {
+    CLI::App& command = add(name, define, description);
+    logging.AddFlagsTo(command);
+    AddConfigFlag(command);
   };
   add("demo", DefineDemo,
       "Serve a generated layer, check the answers and show per-expert load");
-  add("up", DefineUp, "Serve a model from this machine until interrupted");
-  add("expert", DefineExpert, "Run one expert service");
-  add("router", DefineRouter, "Run one router");
+  add_server("up", DefineUp,
+             "Serve a model from this machine until interrupted");
+  add_server("expert", DefineExpert, "Run one expert service");
+  add_server("router", DefineRouter, "Run one router");
   add("forward", DefineForward, "Run one layer on the tokens in a file");
   add("status", DefineStatus,
       "Show services, coverage and load; succeed only if every expert is "
       "served");
+  AddConfigFlag(add("health", DefineHealth,
+                    "Succeed if the server that has these settings is ready: a "
+                    "probe for containers"));
   add("inspect", DefineInspect,
       "Show a model's MoE layers and the memory that they need");
   add("bench", DefineBench,
       "Send random tokens to a router and time the calls");
-  add("balance", DefineBalance,
-      "Keep extra copies of hot and lost experts where they help most");
+  add_server("balance", DefineBalance,
+             "Keep extra copies of hot and lost experts where they help most");
   add("certs", DefineCerts, "Make certificates and tokens for a small cluster");
-  CLI11_PARSE(app, argc, argv);
-  if (app.get_subcommands().empty()) {
-    std::cerr << app.help();
-    return EXIT_FAILURE;
-  }
 
-  const CLI::App* command = app.get_subcommands().front();
-  const absl::Status status = actions[command]();
+  absl::StatusOr<std::vector<std::string>> arguments = WithSettings(app, typed);
+  absl::Status status = arguments.status();
+  if (status.ok()) {
+    std::ranges::reverse(*arguments);  // as CLI11 takes them
+    CLI11_PARSE(app, *arguments);
+    if (app.get_subcommands().empty()) {
+      std::cerr << app.help();
+      return EXIT_FAILURE;
+    }
+    logging.Start();
+    status = actions[app.get_subcommands().front()]();
+  }
   if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "moegate " << command->get_name() << ": " << status << "\n";
+  if (logging.is_json()) {
+    LOG(ERROR) << status;
+  } else {
+    std::cerr << "moegate " << typed.front() << ": " << status << "\n";
+  }
   return EXIT_FAILURE;
 }
 
@@ -65,11 +90,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     return EXIT_FAILURE;
   }
   moegate::ConfigureProcess();
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  const int status = moegate::Main(argc, argv);
-  std::cout.flush();
   // gRPC's threads may still be closing streams, so static objects are left
   // alone.
-  std::_Exit(status);
+  std::_Exit(moegate::Main({argv + 1, argv + argc}));
 }

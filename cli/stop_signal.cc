@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -30,10 +31,10 @@ StopSignal::~StopSignal() { close(descriptor_); }
 
 bool StopSignal::Wait(absl::Duration timeout) const {
   pollfd watched = {descriptor_, POLLIN};
-  const int milliseconds =
-      timeout == absl::InfiniteDuration()
-          ? -1
-          : static_cast<int>(absl::ToInt64Milliseconds(timeout));
+  const int milliseconds = timeout == absl::InfiniteDuration()
+                               ? -1
+                               : static_cast<int>(absl::ToInt64Milliseconds(
+                                     std::min(timeout, absl::Hours(24 * 24))));
   return TEMP_FAILURE_RETRY(poll(&watched, 1, milliseconds)) > 0;
 }
 

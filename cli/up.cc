@@ -5,6 +5,7 @@
 #include "cli/flags.h"
 #include "cli/idle_trimmer.h"
 #include "cli/local_cluster.h"
+#include "cli/logging.h"
 
 namespace moegate {
 namespace {
@@ -16,14 +17,15 @@ struct UpFlags {
   RouterOptions router;
 };
 
-absl::Status RunUp(const UpFlags& flags) {
+absl::Status RunUp(const UpFlags& flags,
+                   const std::vector<std::string>& log_flags) {
   const StopSignal stop;
   const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   ASSIGN_OR_RETURN(const auto cluster,
                    LocalCluster::Start(checkpoint, flags.wishes, flags.router,
-                                       endpoints, stop));
+                                       endpoints, log_flags, stop));
   cluster->PrintServices();
   std::cout << "Router listening on " << cluster->router_address().ToString()
             << ", metrics " << endpoints.metrics_url() << "\n"
@@ -41,7 +43,7 @@ Action DefineUp(CLI::App& command) {
   AddLocalClusterFlags(command, flags->wishes);
   flags->endpoints.AddTo(command);
   AddRouterFlags(command, flags->router);
-  return [flags] { return RunUp(*flags); };
+  return [flags, &command] { return RunUp(*flags, Logging::FlagsOf(command)); };
 }
 
 }  // namespace moegate

@@ -14,7 +14,8 @@ namespace moegate {
 namespace {
 
 // Work that finds the backend idle, and is about as quick as waking a thread,
-// runs on its caller's.
+// runs on its caller's. A guess is not enough, since that thread also reads
+// heartbeats: the last batch must have been as quick.
 constexpr double kMostInlineSeconds = 50e-6;
 
 bool IsLong(const Job& job) { return job.work.rows() > kMaxShortRows; }
@@ -64,8 +65,8 @@ void Batcher::Submit(CheckedWork work, std::shared_ptr<Call> call,
   job.seconds = BatchSeconds(meter_.rates(), job.work.layer->cost, rows);
   Count(job, 1, load_);
   --callers_away_;
-  if (job.seconds > kMostInlineSeconds || IsLong(job) || running_ ||
-      HasWork() || !CallersAreBack()) {
+  if (std::max(job.seconds, last_batch_seconds_) > kMostInlineSeconds ||
+      IsLong(job) || running_ || HasWork() || !CallersAreBack()) {
     (IsLong(job) ? long_ : short_).Push(std::move(job));
     return;
   }
@@ -196,6 +197,7 @@ void Batcher::RunBatch(std::vector<Job> jobs) {
   if (status.ok()) {
     metrics_.CountTokens(*layer.stored, rows_by_expert);
     const absl::MutexLock lock(mutex_);
+    last_batch_seconds_ = absl::ToDoubleSeconds(end - start);
     meter_.Observe(layer.cost, rows_by_expert, end - start - overtaken, end);
     double& saving = savings_[is_long ? 1 : 0];
     saving = (saving + (jobs.size() > 1 && seconds < seconds_apart

@@ -80,6 +80,7 @@ class Batcher {
   absl::Time stalled_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   int64_t callers_away_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time linger_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  double last_batch_seconds_ ABSL_GUARDED_BY(mutex_) = 1;
   // Whether some thread has the backend.
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "expert_service/batcher.h"
 #include "moegate/v1/expert_service.grpc.pb.h"
+#include "rpc/request_log.h"
 #include "rpc/stream_server.h"
 #include "rpc/transport.h"
 
@@ -92,6 +93,15 @@ class GrpcExpertServer final
 
   void Handle(v1::Work work, std::shared_ptr<Call> call,
               Done<v1::PartialSums> done) override {
+    if (const absl::Status valid = CheckRequestId(work.request_id());
+        !valid.ok())
+      return done(valid);
+    done = [id = work.request_id(), layer = work.layer(), arrival = absl::Now(),
+            reply = std::move(done)](
+               absl::StatusOr<v1::PartialSums> result) mutable {
+      LogRequest(id, layer, arrival, result.status());
+      reply(std::move(result));
+    };
     if (state_ == v1::SERVICE_STATE_LOADING)
       return done(absl::UnavailableError("the weights are still loading"));
     absl::StatusOr<CheckedWork> checked = CheckWork(std::move(work), *store_);

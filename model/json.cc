@@ -21,6 +21,40 @@ absl::Status Unexpected(std::string_view key, const Json* value,
   return InvalidArgument(Quote(key), " must be ", expected, ", not ", found);
 }
 
+// Python writes NaN and infinities as bare words. They become strings, which
+// matter only in a key that is read. It also bounds the depth, since each level
+// costs far more memory than its one byte.
+absl::StatusOr<std::string> MakeStrict(std::string_view text) {
+  constexpr int kMaxDepth = 64;
+  std::string strict;
+  size_t copied = 0;
+  int depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
+      for (++at; at < text.size() && text[at] != '"';)
+        at += text[at] == '\\' ? 2 : 1;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > kMaxDepth)
+        return InvalidArgument("the JSON is nested more than ", kMaxDepth,
+                               " deep");
+    } else if (letter == 'N' || letter == 'I' || letter == '-') {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (!text.substr(at).starts_with(word)) continue;
+        absl::StrAppend(&strict, text.substr(copied, at - copied), "\"", word,
+                        "\"");
+        copied = at + word.size();
+        at = copied - 1;
+        break;
+      }
+    }
+  }
+  strict += text.substr(copied);
+  return strict;
+}
+
 bool IsIntegerIn(const Json& value, int64_t least, int64_t most) {
   // A number too large for int64_t reads as negative, and no range has those.
   return value.is_number_integer() && value.get<int64_t>() >= least &&
@@ -45,8 +79,9 @@ absl::StatusOr<std::vector<int64_t>> ReadIntegers(std::string_view key,
 }  // namespace
 
 absl::StatusOr<JsonObject> JsonObject::Parse(std::string_view text) {
+  ASSIGN_OR_RETURN(const std::string strict, MakeStrict(text));
   try {
-    auto value = std::make_shared<const Json>(Json::parse(text));
+    auto value = std::make_shared<const Json>(Json::parse(strict));
     if (!value->is_object())
       return InvalidArgument("expected a JSON object, found ",
                              value->type_name());

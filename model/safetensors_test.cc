@@ -62,7 +62,7 @@ TEST(SafetensorsTest, NamesEachFault) {
   EXPECT_THAT(Open(Framed(R"({"t":)" + std::string(50000, '[') +
                               std::string(50000, ']') + "}",
                           "")),
-              FailsWith("must be an object"));
+              FailsWith("nested more than 64 deep"));
   EXPECT_THAT(one("F32", "[2]", "[0,8]"),
               FailsWith("truncated: its tensors take 8 bytes but it has 4"));
   EXPECT_THAT(one("U8", "[2]", "[0,2]"),

@@ -1,5 +1,7 @@
 load("//tools/bazel:python.bzl", "pytest_test")
 
+exports_files(["pyproject.toml"])
+
 filegroup(
     name = "moegate",
     srcs = glob(

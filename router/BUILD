@@ -33,7 +33,10 @@ cc_library(
         "token_batch.h",
         "weights.h",
     ],
-    visibility = ["//benchmarks:__pkg__"],
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//tests/fuzz:__pkg__",
+    ],
     deps = [
         "//model",
         "//placement:replica_choice",

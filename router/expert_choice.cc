@@ -66,6 +66,10 @@ std::vector<Pick> PickForTile(const CapacityRule& rule, const TokenBatch& batch,
           std::min(CapacityOf(rule, scope, scope.unmasked, table.experts()),
                    scope.unmasked));
     for (int64_t token = scope.first; token < scope.end; ++token) {
+      // Rows are too far apart for the hardware to fetch ahead.
+      const int64_t ahead = std::min(token + 12, batch.tokens() - 1);
+      __builtin_prefetch(table.of(ahead).scores.data() + first);
+      __builtin_prefetch(table.keys(ahead).data() + first);
       if (!batch.unmasked[token]) continue;
       const std::span scores = table.of(token).scores.subspan(first);
       const std::span keys = table.keys(token).subspan(first);

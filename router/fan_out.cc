@@ -208,12 +208,12 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
           choice.seconds[index] *
           static_cast<double>(slot->part.assignments.experts.size()) /
           pairs[index];
+      v1::Work work = MakeWork(request_.layer_name, slot->part.assignments,
+                               *request_.batch);
+      work.set_request_id(request_.id);
       const uint64_t id = service.link->Send(
-          *service.stream,
-          MakeWork(request_.layer_name, slot->part.assignments,
-                   *request_.batch),
-          request_.call->deadline(), seconds, turn,
-          [self = shared_from_this(), slot] { self->Hedge(*slot); },
+          *service.stream, std::move(work), request_.call->deadline(), seconds,
+          turn, [self = shared_from_this(), slot] { self->Hedge(*slot); },
           [self = shared_from_this(), slot, link = service.link.get()](
               const absl::StatusOr<v1::PartialSums>& reply) {
             self->Receive(*slot, reply, *link);

@@ -26,6 +26,7 @@ struct FanOutRequest {
   ExpertCost cost;
   std::shared_ptr<const TokenBatch> batch;
   std::shared_ptr<Call> call;
+  std::string id;
 };
 
 // Sends a request's work to the services that hold its experts. Thread-safe.

@@ -8,6 +8,7 @@
 #include "model/fingerprint.h"
 #include "router/fan_out.h"
 #include "router/options.h"
+#include "rpc/request_log.h"
 
 namespace moegate {
 namespace {
@@ -97,18 +98,27 @@ absl::StatusOr<int> Router::FindLayer(const std::string& name) const {
 
 void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
                     Done<v1::ForwardResponse> done) {
+  if (const absl::Status valid = CheckRequestId(request.request_id());
+      !valid.ok())
+    return done(valid);
+  std::string id =
+      request.request_id().empty() ? NewRequestId() : request.request_id();
+  const absl::Time arrival = absl::Now();
+  absl::StatusOr<int> layer = FindLayer(request.layer());
   if (!request.checkpoint_id().empty() &&
       request.checkpoint_id() != checkpoint_id_) {
-    return done(absl::FailedPreconditionError(
+    layer = absl::FailedPreconditionError(
         absl::StrCat("this router serves checkpoint \"", checkpoint_id_,
-                     "\", not ", Quote(request.checkpoint_id()))));
+                     "\", not ", Quote(request.checkpoint_id())));
   }
-  const absl::StatusOr<int> layer = FindLayer(request.layer());
-  if (!layer.ok()) return done(layer.status());
+  if (!layer.ok()) {
+    LogRequest(id, request.layer(), arrival, layer.status());
+    return done(layer.status());
+  }
 
   metrics_.in_flight.Increment();
-  Passage passage = {*layer, ReplyForm::Of(request), std::move(call),
-                     std::move(done), absl::Now()};
+  Passage passage = {std::move(id),   *layer,          ReplyForm::Of(request),
+                     std::move(call), std::move(done), arrival};
   const auto most_tokens =
       static_cast<int64_t>(request.ByteSizeLong()) / (2 * checkpoint_.hidden());
   tasks_.Run(most_tokens * gates_[*layer].token_cost(),
@@ -143,7 +153,8 @@ void Router::Route(v1::ForwardRequest request, Passage passage) {
                         checkpoint_.experts_per_layer(),
                         ExpertCost::Of(layer.experts.front().shape),
                         {routed, &routed->tokens},
-                        passage.call};
+                        passage.call,
+                        passage.id};
   fan_out_.Start(std::move(work),
                  Assignments::Of(routed->routing, routed->shared),
                  [this, passage = std::move(passage)](
@@ -176,6 +187,9 @@ void Router::Combine(std::vector<Part> parts, Passage passage) {
 void Router::Finish(Passage& passage,
                     absl::StatusOr<v1::ForwardResponse> result) const {
   metrics_.in_flight.Decrement();
+  LogRequest(passage.id, checkpoint_.layers()[passage.layer].name,
+             passage.arrival, result.status());
+  if (result.ok()) result->set_request_id(passage.id);
   passage.done(std::move(result));
 }
 

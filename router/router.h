@@ -52,6 +52,7 @@ class Router final : public Handler<v1::ForwardRequest, v1::ForwardResponse> {
  private:
   // One request on its way.
   struct Passage {
+    std::string id;
     int layer = 0;
     ReplyForm form;
     std::shared_ptr<Call> call;

@@ -55,6 +55,9 @@ ServicePool::ServicePool(const std::vector<Address>& entries, Dialer dialer,
     missing_gauges_.push_back(&AddGauge(
         registry, "moegate_router_missing_experts",
         "Experts that no ready service holds.", {{"layer", layer.name}}));
+    lone_gauges_.push_back(&AddGauge(
+        registry, "moegate_router_single_replica_experts",
+        "Experts that only one ready service holds.", {{"layer", layer.name}}));
   }
   Rebuild();
   membership_ = std::make_unique<Membership>(
@@ -215,6 +218,9 @@ void ServicePool::Rebuild() {
       if (view->holders[layer][expert].empty()) missing.push_back(expert);
     }
     missing_gauges_[layer]->Set(static_cast<double>(missing.size()));
+    lone_gauges_[layer]->Set(static_cast<double>(std::ranges::count(
+        std::span(view->holders[layer]).first(layers_[layer].experts), 1,
+        &std::vector<int>::size)));
     view->covered = view->covered && missing.empty();
   }
   if (coverage_observer_) coverage_observer_(view->covered);

@@ -81,7 +81,9 @@ class ServicePool {
   absl::flat_hash_map<std::string, int> layer_numbers_;
   const Dialer dialer_;
   prometheus::Family<prometheus::Gauge>& ready_gauges_;
-  std::vector<prometheus::Gauge*> missing_gauges_;  // by layer
+  // By layer: its experts with no holder, and with one.
+  std::vector<prometheus::Gauge*> missing_gauges_;
+  std::vector<prometheus::Gauge*> lone_gauges_;
   absl::Notification closing_;
 
   mutable absl::Mutex mutex_;

@@ -13,6 +13,7 @@ cc_library(
         "access.cc",
         "address.cc",
         "call.cc",
+        "request_log.cc",
         "tensor.cc",
     ],
     hdrs = [
@@ -22,6 +23,7 @@ cc_library(
         "call.h",
         "framing.h",
         "load.h",
+        "request_log.h",
         "tensor.h",
     ],
     deps = [
@@ -34,12 +36,14 @@ cc_library(
 cc_library(
     name = "rpc",
     srcs = [
+        "health.cc",
         "metrics.cc",
         "router_client.cc",
         "tls.cc",
         "transport.cc",
     ],
     hdrs = [
+        "health.h",
         "metrics.h",
         "router_client.h",
         "stream_client.h",

@@ -81,4 +81,20 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(
   return grpc::experimental::TlsCredentials(options);
 }
 
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>>
+TrustingCredentialsFor(const ClientAccess& access) {
+  RETURN_IF_ERROR(CheckFiles(access.cert, access.key, ""));
+  if (access.cert.empty()) return grpc::InsecureChannelCredentials();
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  // gRPC insists on some authority, even unused.
+  options.set_certificate_provider(Watch(access.cert, access.key, access.cert));
+  options.watch_root_certs();
+  options.watch_identity_key_cert_pairs();
+  options.set_verify_server_certs(false);
+  options.set_check_call_host(false);
+  options.set_certificate_verifier(
+      std::make_shared<grpc::experimental::NoOpCertificateVerifier>());
+  return grpc::experimental::TlsCredentials(options);
+}
+
 }  // namespace moegate

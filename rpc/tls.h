@@ -16,6 +16,10 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
     const ServerAccess& access);
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(
     const ClientAccess& access);
+// For health checks alone: TLS if there is a certificate to show, with no check
+// of the server's.
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>>
+TrustingCredentialsFor(const ClientAccess& access);
 
 }  // namespace moegate
 

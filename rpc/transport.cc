@@ -106,10 +106,8 @@ absl::Status CheckToken(const grpc::ServerContextBase& context,
 }
 
 absl::StatusOr<Dialer> Dialer::Create(const ClientAccess& access) {
-  Dialer dialer;
-  ASSIGN_OR_RETURN(dialer.credentials_, CredentialsFor(access));
-  dialer.token_ = access.token;
-  return dialer;
+  ASSIGN_OR_RETURN(auto credentials, CredentialsFor(access));
+  return Dialer(std::move(credentials), access.token);
 }
 
 void Dialer::Authorize(grpc::ClientContext& context) const {

@@ -69,6 +69,10 @@ class Dialer {
  public:
   static absl::StatusOr<Dialer> Create(const ClientAccess& access);
 
+  Dialer(std::shared_ptr<grpc::ChannelCredentials> credentials,
+         std::string token)
+      : credentials_(std::move(credentials)), token_(std::move(token)) {}
+
   // A channel that takes messages of any size, and reconnects within a second.
   std::shared_ptr<grpc::Channel> Open(const Peer& peer) const;
   void Authorize(grpc::ClientContext& context) const;

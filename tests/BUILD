@@ -1,5 +1,7 @@
 load("//tools/bazel:python.bzl", "pytest_test")
 
+exports_files(["cluster.py"])
+
 filegroup(
     name = "support",
     srcs = [
@@ -13,6 +15,7 @@ filegroup(
     ],
     visibility = [
         "//benchmarks:__pkg__",
+        "//deploy/tests:__pkg__",
         "//python:__pkg__",
     ],
 )
@@ -34,6 +37,7 @@ filegroup(
     "faults_test",
     "limits_test",
     "reference_test",
+    "settings_test",
 ]]
 
 pytest_test(

@@ -206,7 +206,7 @@ def test_unsafe_or_broken_settings_are_refused(model, ours, theirs, tmp_path):
     assert "must hold one token" in refusal(MOEGATE_TOKEN="")
     for flag in ("--token-file", "--tls-client-ca"):
         assert "it is empty" in refusal(*identity(ours), flag, "")
-    assert "the empty MOEGATE_TLS_CLIENT_CA" in refusal(*identity(ours), MOEGATE_TLS_CLIENT_CA="")
+    assert "MOEGATE_TLS_CLIENT_CA is empty" in refusal(*identity(ours), MOEGATE_TLS_CLIENT_CA="")
     key = (ours / "server.key").read_text()
     assert key.splitlines()[1] not in refusal(
         "--tls-cert", ours / "server.pem", MOEGATE_TLS_KEY=key

@@ -190,6 +190,13 @@ def test_what_cannot_work_says_so(served, tmp_path):
         moegate.from_pretrained(folder, free_address())
 
 
+@pytest.mark.parametrize("shard", ["../other.safetensors", "a/../../b", "/other.safetensors"])
+def test_an_index_cannot_leave_its_folder(tmp_path, shard):
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": shard}}))
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        moegate.from_pretrained(tmp_path, free_address())
+
+
 def test_other_models_are_untouched(served):
     folder, router, local = served
     moegate.from_pretrained(folder, router.address)

@@ -1,8 +1,13 @@
 """The limits on requests and on memory."""
 
+import json
+import os
+import subprocess
+
+import pytest
 import torch
 
-from tests.cluster import moegate
+from tests.cluster import BINARY, moegate
 from tests.reference import OwnModel, assert_rows_close, tokens
 from tests.wire import Caller, Stream, decode, request
 
@@ -27,6 +32,51 @@ def test_the_default_limit_is_512_mib_and_all_of_it_works(cluster, tmp_path):
     assert stream.receive()[1].startswith(
         "RESOURCE_EXHAUSTED: hidden_states has 536870913 bytes; the limit is 536870912"
     )
+
+
+CAPPED = ["prlimit", f"--data={400 << 20}", f"--stack={1 << 20}"]  # each thread's stack counts
+
+
+@pytest.mark.parametrize(
+    ("file", "start", "size", "message"),
+    [
+        ("config.json", b"", 50 << 30, "the limit is 100000000"),
+        ("config.json", b"[" * 20_000_000, None, "nested more than 64 deep"),
+        ("model.safetensors", (40 << 30).to_bytes(8, "little"), 50 << 30, "100000000"),
+        ("model.safetensors.index.json", b"", 50 << 30, "the limit is 100000000"),
+        ("config.json", {"num_experts": 65537}, None, "from 1 to 65536"),
+        ("config.json", {"num_hidden_layers": 65537}, None, "from 1 to 65536"),
+        ("config.json", {"hidden_size": 2**20 + 1}, None, "from 1 to 1048576"),
+        ("config.json", {"num_hidden_layers": 65536, "num_experts": 65536}, None, "has shape"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_past_a_limit_is_refused_in_little_memory(tmp_path, file, start, size, message):
+    config = OwnModel(tmp_path).config
+    if "index" in file:
+        (tmp_path / "model.safetensors").unlink()
+    (tmp_path / file).write_bytes(
+        start if isinstance(start, bytes) else json.dumps(config | start).encode()
+    )
+    if size:
+        os.truncate(tmp_path / file, size)
+    result = subprocess.run([*CAPPED, BINARY, "inspect", tmp_path], capture_output=True, text=True)
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+
+
+def test_a_request_past_a_limit_is_refused_in_little_memory(cluster, tmp_path):
+    model = OwnModel(tmp_path, experts=2048, hidden=1, width=1, biased=False)
+    router = cluster.start(
+        "router", model, "--experts", cluster.expert(model).address, prefix=CAPPED
+    )
+    stream, x = Stream(router), tokens(1, 1)
+    stream.send(1, request(x), total_bytes=1 << 40)
+    assert "the limit is 536870912" in stream.receive()[1]
+    for options in ({"top_k": 2048}, {"top_p": 1}, {"routing": "expert-choice"}):
+        assert "the limit is 134217728" in Caller(router).failure(
+            tokens(1 << 20, 1), options=options
+        )
+    model.check(x, Caller(router).forward(x))
 
 
 def test_the_limit_can_be_lowered(cluster, model):

@@ -1,5 +1,7 @@
 """Checkpoints that transformers saved, against its own blocks."""
 
+import math
+
 import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM
@@ -135,6 +137,23 @@ def test_a_value_that_is_not_implemented_is_named(tmp_path, family, key, value):
     result = moegate("inspect", tmp_path)
     assert result.returncode == 1
     assert f"config.json: {key} " in result.stderr
+
+
+def test_a_config_as_people_save_it(tmp_path):
+    create("mixtral").save_pretrained(tmp_path)
+    clean = moegate("inspect", tmp_path).stdout
+    edit_config(
+        tmp_path, limits=[-math.inf, math.inf, math.nan], note='"NaN" \\', quantization_config=None
+    )
+    file = tmp_path / "config.json"
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b", ", b",\r\n\t"))
+    assert moegate("inspect", tmp_path).stdout == clean
+
+    file.write_bytes(file.read_bytes().replace(b'"hidden_size": 64', b'"hidden_size": Infinity'))
+    assert (
+        '"hidden_size" must be an integer from 1 to 1048576, not "Infinity"'
+        in moegate("inspect", tmp_path).stderr
+    )
 
 
 def test_a_null_norm_topk_prob_is_false(cluster, tmp_path):

@@ -1,19 +1,36 @@
 load("//tools/bazel:python.bzl", "pytest_test")
 
-BUNDLED = [
+exports_files([
+    "bundle.sh",
+    "finish_bundle.py",
+])
+
+PROGRAMS = [
     "//:moegate",
     "//benchmarks:kernel_benchmark",
     "//kernels:backend_test",
 ]
 
+FILES = [
+    "gpu_check_run.sh",
+    "//benchmarks:suite_sources",
+    "//python:moegate",
+    "//tests:cluster.py",
+]
+
 genrule(
     name = "gpu_check",
     testonly = True,
-    srcs = ["gpu_check_run.sh"] + BUNDLED,
+    srcs = PROGRAMS + FILES,
     outs = ["gpu_check.tar.gz"],
-    cmd = "$(execpath bundle.sh) $(execpath @env//:bin/patchelf) $@ $(SRCS)",
+    cmd = " ".join(
+        ["$(execpath bundle.sh) $(execpath @env//:bin/patchelf) $@"] +
+        ["$(execpath %s)" % program for program in PROGRAMS] + ["--"] +
+        ["$(execpaths %s)" % files for files in FILES],
+    ),
     tools = [
         "bundle.sh",
+        "finish_bundle.py",
         "@env//:bin/patchelf",
     ],
 )

@@ -1,23 +1,42 @@
 #!/bin/sh
-# Usage: run [DEVICE]
+# Usage: run [DEVICE [check|compare] [the comparison's flags]]
 #
-# Runs the demo and the kernel benchmark on DEVICE, cuda:0 by default, and the
-# backend tests on the first GPU. A GPU host needs only an NVIDIA driver and cuBLAS 13.
+# `check` runs the demo on DEVICE, cuda:0 by default, and the backend tests on the first GPU. It needs only
+# an NVIDIA driver and cuBLAS 13. `compare` times them, and also needs python3 with torch, transformers,
+# safetensors, grpcio and protobuf. By default both run.
 set -eu
 
-bin=$(dirname "$0")/bin
+here=$(realpath "$(dirname "$0")")
 device=${1:-cuda:0}
-# Where the CUDA toolkit installs cuBLAS, in case the loader has not been told.
+part=${2:-both}
+shift $(($# < 2 ? $# : 2))
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${CUDA_HOME:-/usr/local/cuda}/lib64"
 
-# First, because it fails without the device, where the tests would be skipped.
-echo "== Demo on $device"
-"$bin/moegate" demo --devices "$device"
+if [ "$part" != compare ]; then
+  # First, because it fails without the device, where the tests would be skipped.
+  echo "== Demo on $device"
+  "$here/bin/moegate" demo --devices "$device"
 
-echo "== Backend tests"
-"$bin/backend_test" --gtest_brief=1
+  echo "== Backend tests"
+  "$here/bin/backend_test" --gtest_brief=1
 
-echo "== Kernel benchmark on $device"
-"$bin/kernel_benchmark" "$device"
+  if [ "$device" != cpu ] && command -v compute-sanitizer >/dev/null; then
+    for tool in memcheck racecheck initcheck; do
+      echo "== compute-sanitizer's $tool"
+      compute-sanitizer --tool $tool --error-exitcode 1 "$here/bin/backend_test" --gtest_brief=1 \
+        --gtest_filter='*Cuda*Differ*:*Cuda*Fp8*'
+    done
+  else
+    echo "== compute-sanitizer is SKIPPED: it needs a GPU, and to be on the PATH"
+  fi
+  echo "gpu_check passed on $device"
+fi
 
-echo "gpu_check passed on $device"
+if [ "$part" != check ]; then
+  echo "== Comparison on $device"
+  # The benchmarks find the programs where Bazel would put them.
+  cd "$here"
+  ln -sf bin/moegate moegate
+  ln -sf ../bin/kernel_benchmark benchmarks/kernel_benchmark
+  PYTHONPATH="$here:$here/python${PYTHONPATH:+:$PYTHONPATH}" python3 -u -m benchmarks.suite.gpu "$device" "$@"
+fi

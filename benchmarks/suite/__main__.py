@@ -54,9 +54,7 @@ def main() -> int:
     if arguments.plot:
         report.plot(table.rows, here / arguments.plot)
     missed = sum(bool(row.missed) for row in table.rows)
-    print(
-        f"\n{missed} of {len(table.rows)} rows missed a target, in {time.monotonic() - start:.0f} s."
-    )
+    print(f"\n{missed} of {len(table.rows)} rows missed, in {time.monotonic() - start:.0f} s.")
     return int(missed > 0)
 
 

@@ -1,6 +1,5 @@
 """Qwen3's layer in bf16 from client to client, beside the transformers block in this process."""
 
-import functools
 import mmap
 import os
 import statistics
@@ -11,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 import moegate
 from benchmarks.suite.kernels import time_kernel
-from benchmarks.suite.peers import QWEN3, fill
+from benchmarks.suite.peers import QWEN3, save_model
 from benchmarks.suite.report import Report, Row, sample_ms
 from benchmarks.suite.ways import Pair, echo_ms
 from tests.cluster import Cluster
@@ -76,15 +74,11 @@ def time_ways(report: Report, model: Any, plain: Pair, secure: Pair, certs: Path
 
 
 def time_own_routing(report: Report, pair: Pair) -> None:
-    """expert-kit's layer test: 64 tokens through the same 8 experts."""
-    x, ids = new_tokens(64)[0], torch.arange(8).expand(64, 8)
-    call = pair.python(x, expert_ids=ids, weights=torch.full((64, 8), 1 / 8), return_routing=False)
-    compute = functools.partial(pair.expert.metric, stage="compute")
+    call = pair.own_routing(QWEN3.hidden)
     call()
-    before = [compute(f"moegate_expert_stage_seconds_{part}") for part in ("sum", "count")]
-    ours = statistics.mean(sample_ms(lambda: call, 1))
-    after = [compute(f"moegate_expert_stage_seconds_{part}") for part in ("sum", "count")]
-    kernel = 1000 * (after[0] - before[0]) / (after[1] - before[1])
+    with pair.stage_ms() as stages:
+        ours = statistics.mean(sample_ms(lambda: call, 1))
+    kernel = stages["compute"]
     row = Row("layer", "own routing, over its kernel (means)", 64, ours, floor=kernel)
     report.add(row, {"1 ms over the kernel": ours <= kernel + 1})
 
@@ -124,11 +118,7 @@ def time_loading(report: Report, folder: Path) -> None:
 
 
 def run(report: Report, folder: Path, certs: Path) -> None:
-    config = QWEN3.config(vocab_size=8, num_hidden_layers=1, norm_topk_prob=True)
-    with torch.device("meta"):
-        model = transformers.AutoModel.from_config(config, dtype=torch.bfloat16)
-    fill(model.to_empty(device="cpu").eval())
-    model.save_pretrained(folder)
+    model = save_model(QWEN3, folder)
     os.sync()
     time_loading(report, folder)
     with Cluster() as cluster:

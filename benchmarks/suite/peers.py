@@ -6,6 +6,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -68,14 +69,27 @@ def fill(module: torch.nn.Module) -> None:
     """Random weights, quickly: a run of prime length is repeated."""
     run = torch.randn(1_000_003) / 50
     for parameter in module.parameters():
+        run = run.to(parameter)
         for part in parameter.view(-1).split(len(run)):
             part.copy_(run[: len(part)])
+
+
+def save_model(shape: Shape, folder: Path) -> Any:
+    """Returns a model of one layer in bf16, which it has saved."""
+    config = shape.config(vocab_size=8, num_hidden_layers=1, norm_topk_prob=True)
+    with torch.device("meta"):
+        model = transformers.AutoModel.from_config(config, dtype=torch.bfloat16)
+    fill(model.to_empty(device="cpu").eval())
+    model.save_pretrained(folder)
+    return model
 
 
 class Peer:
     """The experts alone, on given routing. Calls go round enough copies to leave the caches."""
 
-    def __init__(self, shape: Shape, dtype: torch.dtype, device: str = "cpu") -> None:
+    def __init__(
+        self, shape: Shape, dtype: torch.dtype, device: str = "cpu", least_bytes: int = 2 << 30
+    ) -> None:
         self._shape, self._dtype, self._device = shape, dtype, device
         self._config = shape.config()
         source = importlib.import_module(
@@ -83,7 +97,7 @@ class Peer:
         )
         experts_class = getattr(source, type(self._config).__name__.replace("Config", "Experts"))
         self._copies: list[Any] = []
-        while sum(p.nbytes for copy in self._copies for p in copy.parameters()) < 2 << 30:
+        while sum(p.nbytes for copy in self._copies for p in copy.parameters()) < least_bytes:
             with torch.device("meta"):
                 copy = experts_class(self._config)
             self._copies.append(copy.to(dtype).to_empty(device=device).eval())
@@ -91,14 +105,21 @@ class Peer:
         self._turns = itertools.cycle(self._copies)
 
     def implementations(self) -> list[str]:
-        return ["eager"] if self._shape.family == "switch_transformers" else ["eager", "grouped_mm"]
+        if self._shape.family == "switch_transformers":
+            return ["eager"]
+        # The last copies an expert's weights for each token, which only a GPU can afford.
+        return ["eager", "grouped_mm"] + ["batched_mm"] * (self._device != "cpu")
 
-    def prepare(self, implementation: str, tokens: int, zipf: float) -> Callable[[], object]:
-        """A call on new tokens and routing."""
+    def prepare(self, implementation: str, tokens: int, zipf: float | None) -> Callable[[], object]:
+        """A call on new tokens and routing. With no `zipf`, experts take strict turns."""
         shape = self._shape
         self._config._experts_implementation = implementation
-        popularity = (torch.randperm(shape.experts) + 1.0) ** -zipf
-        ids = torch.multinomial(popularity.expand(tokens, -1), shape.top_k).to(self._device)
+        ranks = torch.randperm(shape.experts)
+        if zipf is None:
+            ids = ranks[torch.arange(tokens * shape.top_k).view(tokens, -1) % shape.experts]
+        else:
+            ids = torch.multinomial(((ranks + 1.0) ** -zipf).expand(tokens, -1), shape.top_k)
+        ids = ids.to(self._device)
         if shape.family == "switch_transformers":
             ids = torch.nn.functional.one_hot(ids, shape.experts)
         options: dict[str, Any] = {"dtype": self._dtype, "device": self._device}
@@ -107,7 +128,7 @@ class Peer:
         copy = next(self._turns)
         return lambda: copy(x, ids, weights)
 
-    def best_ms(self, tokens: int, zipf: float, median_ms: Callable[[Any], float]) -> float:
+    def best_ms(self, tokens: int, zipf: float | None, median_ms: Callable[[Any], float]) -> float:
         """Of its faster implementation. One that cannot take this shape does not count."""
         best = math.inf
         for name in self.implementations():

@@ -39,8 +39,9 @@ class Report:
         share = f"{row.floor / row.ours:.0%}" if row.floor else "-"
         speedup = f"{row.peer / row.ours:.2f}x" if row.peer else "-"
         missed = "  MISSED: " + ", ".join(row.missed) if row.missed else ""
+        label = f"{row.section:7}{row.case:40}{row.tokens or '-':>7}"
         print(
-            f"{row.section:7}{row.case:40}{row.tokens or '-':>7}{times}{share:>10}{speedup:>11}{missed}",
+            f"{label}{times}{share:>10}{speedup:>11}{missed}",
             flush=True,
         )
 

@@ -1,9 +1,10 @@
 """A router and one service, and the ways to call them."""
 
+import contextlib
 import json
 import statistics
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from tests.cluster import Cluster
 
 
 class Pair:
-    def __init__(self, cluster: Cluster, model: Path, certs: Path | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, model: Path, certs: Path | None = None, device: str = "cpu"
+    ) -> None:
         """With `certs`, both hops use TLS."""
         self._trust = ["--tls-ca", certs / "ca.pem"] if certs else []
         identity = (
             ["--tls-cert", certs / "server.pem", "--tls-key", certs / "server.key"] if certs else []
         )
-        self.expert = cluster.expert(model, *identity)
+        self.expert = cluster.start("expert", model, "--device", device, *identity)
         self.router = cluster.router(model, [self.expert], *identity, *self._trust)
         access = moegate.Access(tls_ca=certs / "ca.pem") if certs else None
         self.client = moegate.Client(self.router.address, access=access)
@@ -36,6 +39,37 @@ class Pair:
 
     def python(self, x: torch.Tensor, **fields: Any) -> Callable[[], torch.Tensor]:
         return lambda: self.client.forward(0, x, **fields).output
+
+    def own_routing(self, hidden: int) -> Callable[[], torch.Tensor]:
+        """expert-kit's layer test: 64 tokens through the same 8 experts."""
+        x, ids = torch.randn(64, hidden, dtype=torch.bfloat16), torch.arange(8).expand(64, 8)
+        return self.python(
+            x, expert_ids=ids, weights=torch.full((64, 8), 1 / 8), return_routing=False
+        )
+
+    @contextlib.contextmanager
+    def stage_ms(self) -> Iterator[dict[str, float]]:
+        """Fills its result with each stage's mean time meanwhile, by the servers' own metrics."""
+        stages = dict.fromkeys(("route", "experts", "combine", "total"), ("router", self.router))
+        stages |= dict.fromkeys(("queue", "compute"), ("expert", self.expert))
+
+        def read(part: str) -> torch.Tensor:
+            values = [
+                server.metric(f"moegate_{kind}_stage_seconds_{part}", stage=name)
+                for name, (kind, server) in stages.items()
+            ]
+            return torch.tensor(values, dtype=torch.float64)
+
+        means: dict[str, float] = {}
+        seconds, count = read("sum"), read("count")
+        yield means
+        means.update(
+            zip(
+                stages,
+                (1000 * (read("sum") - seconds) / (read("count") - count)).tolist(),
+                strict=True,
+            )
+        )
 
     def forward_ms(self, x: torch.Tensor) -> float:
         """Of the whole command, from file to file."""

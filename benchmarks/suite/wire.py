@@ -2,6 +2,8 @@
 
 import statistics
 import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -65,6 +67,27 @@ def check_steady_state(report: Report, pair: Pair) -> None:
     )
 
 
+def time_scrapes(report: Report, folder: Path) -> None:
+    """Of a router with DeepSeek-V3's 58 x 256 experts, and what they do to one-token calls."""
+    model = OwnModel(folder, layers=58, experts=256, hidden=16, width=2, biased=False)
+    with Cluster() as cluster, ThreadPoolExecutor(1) as pool:
+        pair = Pair(cluster, folder)
+        for layer in range(58):
+            pair.client.forward(
+                layer, tokens(2000, model.hidden), capacity_factor=1, overflow="reroute"
+            )
+        quiet = pair.bench(1, seconds=2)
+        load = pool.submit(pair.bench, 1, seconds=2)
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders.append(("Accept-Encoding", "gzip"))  # as Prometheus sends
+        ms = statistics.median(
+            sample_ms(lambda: lambda: opener.open(pair.router.metrics_url).read(), 2)
+        )
+        report.add(Row("wire", "a scrape of 58 x 256 experts", None, ms), {"200 ms": ms < 200})
+        for name, result in (("without", quiet), ("during", load.result())):
+            report.add(Row("wire", f"longest call {name} scrapes", 1, result["max_ms"]))
+
+
 def run(report: Report, folder: Path, certs: Path) -> None:
     model = OwnModel(folder, experts=2, top_k=1, hidden=HIDDEN, width=2, dtype=torch.bfloat16)
     with Cluster() as cluster:
@@ -89,3 +112,4 @@ def run(report: Report, folder: Path, certs: Path) -> None:
             python = statistics.median(sample_ms(lambda x=x: pair.python(x), 1))  # type: ignore[misc]
             report.add(Row("wire", "Python", count, python, floor=floor))
         check_steady_state(report, pair)
+    time_scrapes(report, folder.with_name("scrapes"))

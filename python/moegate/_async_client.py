@@ -62,6 +62,7 @@ class AsyncClient(_channel.Settings):
         weights: Any = None,
         return_routing: bool = True,
         return_stats: bool = False,
+        request_id: str = "",
         timeout: float | None = None,
         **options: Option,
     ) -> Reply[Array]:
@@ -75,6 +76,7 @@ class AsyncClient(_channel.Settings):
             options,
             return_routing,
             return_stats,
+            request_id,
             self.checkpoint_id,
             timeout,
         )

@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,9 +61,11 @@ def _tensor_files(folder: Path) -> list[Path]:
     if single.exists():
         return [single]
     if index.exists():
-        return [
-            folder / name for name in set(json.loads(index.read_bytes())["weight_map"].values())
-        ]
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+        for name in names:
+            if os.path.isabs(name) or os.path.normpath(name).split("/")[0] == "..":
+                raise ValueError(f"{index}: shard {name!r} is outside the model's folder")
+        return [folder / os.path.normpath(name) for name in names]
     found = list(folder.glob("[!.]*.safetensors"))
     if len(found) != 1:
         raise FileNotFoundError(f"{folder} has neither {single.name} nor {index.name}")

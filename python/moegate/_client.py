@@ -29,7 +29,7 @@ class _Stream:
 
     def __init__(self, stub: Any, metadata: object) -> None:
         self._outgoing: queue.SimpleQueue[Iterator[Any] | None] = queue.SimpleQueue()
-        # gRPC's thread would keep a copy of the caller's context, and might free its tensors at exit.
+        # gRPC's thread would copy the caller's context, and might free its tensors at exit.
         self._call = contextvars.Context().run(
             stub.ForwardStream,
             itertools.chain.from_iterable(iter(self._outgoing.get, None)),
@@ -140,6 +140,7 @@ class Client(_channel.Settings):
         weights: Any = None,
         return_routing: bool = True,
         return_stats: bool = False,
+        request_id: str = "",
         timeout: float | None = None,
         **options: Option,
     ) -> Reply[Array]:
@@ -155,6 +156,7 @@ class Client(_channel.Settings):
             weights: see `expert_ids`.
             return_routing: whether the reply has `expert_ids` and `weights`.
             return_stats: whether it has `stats`.
+            request_id: names the call in the servers' logs. By default the router makes one up.
             timeout: seconds allowed.
             **options: routing options, such as `top_k` and `capacity_factor`.
         """
@@ -168,6 +170,7 @@ class Client(_channel.Settings):
                 options,
                 return_routing,
                 return_stats,
+                request_id,
                 self.checkpoint_id,
                 time_left,
             )

@@ -56,6 +56,11 @@ class Routing(Generic[Array]):
         return self._array("weights")
 
     @property
+    def request_id(self) -> str:
+        """What the servers' logs call the request."""
+        return self._response.request_id
+
+    @property
     def dropped(self) -> int:
         """The (token, expert) pairs that capacity dropped."""
         return self._response.dropped
@@ -143,6 +148,7 @@ class Exchange(Generic[Array]):
         options: Mapping[str, Option],
         return_routing: bool,
         return_stats: bool,
+        request_id: str,
         checkpoint_id: str,
         timeout: float | None,
     ) -> None:
@@ -151,6 +157,7 @@ class Exchange(Generic[Array]):
         request.layer = str(layer)
         request.return_routing = return_routing
         request.return_stats = return_stats
+        request.request_id = request_id
         request.checkpoint_id = checkpoint_id
         if options:
             set_options(request.options, options)

@@ -33,6 +33,11 @@ cc_library(
     linkopts = ["-Wl,--push-state,--no-as-needed,-ltcmalloc_minimal,--pop-state"],
 )
 
+cc_library(
+    name = "libfuzzer",
+    linkopts = ["%s/lib/clang/22/lib/linux/libclang_rt.fuzzer-%s.a" % (PREFIX, CPU)],
+)
+
 # Static, and it opens the driver at run time, so binaries start without CUDA.
 cc_library(
     name = "cuda_runtime",

@@ -22,6 +22,7 @@ _PACKAGES = {
         "absl_flat_hash_map",
         "absl_log",
         "absl_log_initialize",
+        "absl_random_random",
         "absl_statusor",
         "absl_str_format",
         "absl_synchronization",
@@ -68,17 +69,17 @@ build_environment = repository_rule(
     doc = "The compiler, libraries and tools of the environment that bazelw made.",
 )
 
-def _python_environment_impl(ctx):
+def _lazy_environment_impl(ctx):
     ctx.watch(ctx.attr.file)
-    ctx.report_progress("Creating the Python environment")
+    ctx.report_progress("Creating the environment of %s" % ctx.attr.file.name)
     prefix = _run(ctx, [Label("//tools:conda_env.sh"), ctx.attr.file], timeout = 3600)
     ctx.watch(prefix + "/.complete")
     ctx.file("paths.bzl", "PYTHON_PREFIX = %r\nHOME = %r\n" % (prefix, ctx.getenv("HOME", "")))
     ctx.file("prefix", prefix)
     ctx.file("BUILD", 'exports_files(["paths.bzl", "prefix"])')
 
-python_environment = repository_rule(
-    implementation = _python_environment_impl,
+lazy_environment = repository_rule(
+    implementation = _lazy_environment_impl,
     attrs = {"file": attr.label(allow_single_file = True)},
     doc = "Creates the environment of `file` when a target first needs it.",
 )

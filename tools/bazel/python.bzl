@@ -6,14 +6,19 @@ load("@python//:paths.bzl", "HOME", "PYTHON_PREFIX")
 _LAUNCHER = """#!/bin/sh
 export PATH="{prefix}/bin:$PATH" PYTHONPATH="$PWD:$PWD/python" PYTHONDONTWRITEBYTECODE=1
 export HF_HOME="${{HF_HOME:-${{XDG_CACHE_HOME:-{home}/.cache}}/huggingface}}"
-exec python {command} "$@"
+{prelude}exec $WRAPPER python {command} "$@"
+"""
+
+# Where the system allows it. Loopback is then down until the test raises it.
+_OWN_NETWORK = """WRAPPER="unshare --map-root-user --net"
+if $WRAPPER true; then export OWN_NETWORK=1; else WRAPPER=; fi
 """
 
 def _launcher_impl(ctx):
     launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(
         launcher,
-        _LAUNCHER.format(prefix = PYTHON_PREFIX, home = HOME, command = ctx.attr.command),
+        _LAUNCHER.format(prefix = PYTHON_PREFIX, home = HOME, command = ctx.attr.command, prelude = _OWN_NETWORK if ctx.attr.own_network else "WRAPPER=\n"),
         is_executable = True,
     )
     runfiles = ctx.runfiles(ctx.files.data)
@@ -23,6 +28,7 @@ def _launcher_impl(ctx):
 _ATTRS = {
     "command": attr.string(doc = "Python's arguments, as a shell reads them."),
     "data": attr.label_list(allow_files = True),
+    "own_network": attr.bool(doc = "Whether it runs as root of a new network namespace."),
 }
 
 python_program = rule(implementation = _launcher_impl, attrs = _ATTRS, executable = True)

@@ -62,7 +62,7 @@ class RoutingStats(_message.Message):
     def __init__(self, chosen: _Optional[_Iterable[int]] = ..., served: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., rerouted: _Optional[_Iterable[int]] = ..., mean_probability: _Optional[_Iterable[float]] = ..., balance_loss: _Optional[float] = ..., entropy_loss: _Optional[float] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
-    __slots__ = ("layer", "hidden_states", "mask", "options", "expert_ids", "weights", "return_routing", "checkpoint_id", "modality", "return_stats")
+    __slots__ = ("layer", "hidden_states", "mask", "options", "expert_ids", "weights", "return_routing", "checkpoint_id", "modality", "return_stats", "request_id")
     LAYER_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_STATES_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,7 @@ class ForwardRequest(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     MODALITY_FIELD_NUMBER: _ClassVar[int]
     RETURN_STATS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     layer: str
     hidden_states: _common_pb2.Tensor
     mask: _common_pb2.Tensor
@@ -83,10 +84,11 @@ class ForwardRequest(_message.Message):
     checkpoint_id: str
     modality: _common_pb2.Tensor
     return_stats: bool
-    def __init__(self, layer: _Optional[str] = ..., hidden_states: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., mask: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., expert_ids: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., return_routing: _Optional[bool] = ..., checkpoint_id: _Optional[str] = ..., modality: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., return_stats: _Optional[bool] = ...) -> None: ...
+    request_id: str
+    def __init__(self, layer: _Optional[str] = ..., hidden_states: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., mask: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., expert_ids: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., return_routing: _Optional[bool] = ..., checkpoint_id: _Optional[str] = ..., modality: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., return_stats: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ForwardResponse(_message.Message):
-    __slots__ = ("output", "expert_ids", "weights", "dropped", "capacity", "options", "rerouted", "moved", "stats")
+    __slots__ = ("output", "expert_ids", "weights", "dropped", "capacity", "options", "rerouted", "moved", "stats", "request_id")
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     EXPERT_IDS_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +98,7 @@ class ForwardResponse(_message.Message):
     REROUTED_FIELD_NUMBER: _ClassVar[int]
     MOVED_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     output: _common_pb2.Tensor
     expert_ids: _common_pb2.Tensor
     weights: _common_pb2.Tensor
@@ -105,7 +108,8 @@ class ForwardResponse(_message.Message):
     rerouted: int
     moved: int
     stats: RoutingStats
-    def __init__(self, output: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expert_ids: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., dropped: _Optional[int] = ..., capacity: _Optional[int] = ..., options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., rerouted: _Optional[int] = ..., moved: _Optional[int] = ..., stats: _Optional[_Union[RoutingStats, _Mapping]] = ...) -> None: ...
+    request_id: str
+    def __init__(self, output: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expert_ids: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., dropped: _Optional[int] = ..., capacity: _Optional[int] = ..., options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., rerouted: _Optional[int] = ..., moved: _Optional[int] = ..., stats: _Optional[_Union[RoutingStats, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ForwardStreamRequest(_message.Message):
     __slots__ = ("frame", "message")

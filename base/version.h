@@ -1,0 +1,13 @@
+#ifndef MOEGATE_BASE_VERSION_H_
+#define MOEGATE_BASE_VERSION_H_
+
+#include <string_view>
+
+namespace moegate {
+
+// A test keeps the Python package's and the chart's the same.
+inline constexpr std::string_view kVersion = "0.1.0";
+
+}  // namespace moegate
+
+#endif  // MOEGATE_BASE_VERSION_H_

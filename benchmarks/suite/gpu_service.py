@@ -1,0 +1,105 @@
+"""Qwen3's layer through client, router and a service on the GPU."""
+
+import statistics
+import threading
+import time
+from pathlib import Path
+
+import torch
+import transformers
+
+import moegate
+from benchmarks.suite.peers import Shape, save_model
+from benchmarks.suite.report import Report, Row, sample_ms
+from benchmarks.suite.ways import Pair
+from tests.cluster import Cluster, Load, Server
+
+
+def time_calls(report: Report, pair: Pair, shape: Shape, seconds: float) -> None:
+    alone = pair.bench(1, "--verify", seconds=seconds)
+    report.add(Row("call", "stream", 1, alone["median_ms"]), {"300 us": alone["median_ms"] <= 0.3})
+    call = pair.own_routing(shape.hidden)
+    ms = statistics.median(sample_ms(lambda: call, seconds))
+    report.add(Row("call", "own routing, from Python", 64, ms), {"1 ms": ms <= 1})
+    gain = (
+        pair.bench(1, "--concurrency=256", seconds=seconds)["tokens_per_second"]
+        / alone["tokens_per_second"]
+    )
+    report.add(Row("call", "256 callers' tokens a second over one's", 1, gain), {"10x": gain >= 10})
+    with pair.stage_ms() as stages:
+        stages["the whole call"] = pair.bench(8192, seconds=seconds)["median_ms"]
+    for stage, ms in stages.items():
+        report.add(Row("stage", stage, 8192, ms))
+    report.add(
+        Row("memory", "the service's peak on the host (GB)", None, pair.expert.peak_memory() / 1e9)
+    )
+
+
+def show_busy_device(
+    report: Report, router: Server, ours: Server, device: str, seconds: float
+) -> None:
+    """The router has a second replica, on the CPU."""
+
+    def share(case: str) -> float:
+        before = [
+            ours.metric("moegate_expert_tokens_total"),
+            router.metric("moegate_router_expert_tokens_total"),
+        ]
+        assert not Load(router, 2 * seconds, "--tokens=1").result()["failures"]
+        here = ours.metric("moegate_expert_tokens_total") - before[0]
+        percent = float(
+            100 * here / (router.metric("moegate_router_expert_tokens_total") - before[1])
+        )
+        report.add(Row("busy", f"work on the {case} device (%)", 1, percent))
+        return percent
+
+    def keep_busy() -> None:
+        square = torch.ones(2 * [256 if device == "cpu" else 16384], device=device)
+        while not stop.is_set():
+            (square @ square)[0, 0].item()
+
+    idle, stop = share("idle"), threading.Event()
+    hog = threading.Thread(target=keep_busy)
+    hog.start()
+    try:
+        moved = idle - share("busy")
+        time.sleep(0.6)  # for a new reading
+        reading = 100 * ours.metric("moegate_expert_device_utilization_ratio")
+    finally:
+        stop.set()
+        hog.join()
+    report.add(
+        Row("busy", "its utilisation (%)", None, reading),
+        {"a reading of 50%": reading >= 50, "moving work": moved > 0},
+    )
+
+
+def check_whole_model(cluster: Cluster, device: str, folder: Path) -> None:
+    config = Shape("qwen3_moe", 128, 64, 8, 2).config(vocab_size=99, num_hidden_layers=2)
+    local = transformers.AutoModelForCausalLM.from_config(config).eval()
+    local.save_pretrained(folder)
+    remote = moegate.from_pretrained(folder, Pair(cluster, folder, device=device).client).to(device)
+    ids = torch.randint(99, (2, 9))
+    torch.testing.assert_close(
+        remote(ids.to(device)).logits.cpu(), local(ids).logits, rtol=1e-3, atol=1e-4
+    )
+    print(f"from_pretrained on {device} matches the local model.")
+
+
+def run(report: Report, shape: Shape, device: str, folder: Path, seconds: float) -> None:
+    save_model(shape, folder / "layer")
+    with Cluster() as cluster:
+        start = time.perf_counter()
+        pair = Pair(cluster, folder / "layer", device=device)
+        report.add(
+            Row(
+                "call",
+                "a service's and a router's start",
+                None,
+                1000 * (time.perf_counter() - start),
+            )
+        )
+        time_calls(report, pair, shape, seconds)
+        router = cluster.router(folder / "layer", [pair.expert, cluster.expert(folder / "layer")])
+        show_busy_device(report, router, pair.expert, device, seconds)
+        check_whole_model(cluster, device, folder / "whole")

@@ -1,0 +1,63 @@
+#ifndef MOEGATE_BENCHMARKS_TIMED_GPU_H_
+#define MOEGATE_BENCHMARKS_TIMED_GPU_H_
+
+#include <chrono>
+#include <memory>
+#include <utility>
+
+#include "kernels/cuda/gpu.h"
+
+namespace moegate {
+
+// Times a batch from when its uploads have arrived until it is ready to
+// download. Launches count.
+class TimedGpu final : public Gpu {
+ public:
+  // `seconds` is set by each batch, and must outlive this.
+  TimedGpu(std::unique_ptr<Gpu> gpu, double& seconds)
+      : gpu_(std::move(gpu)), seconds_(seconds) {}
+
+  void Upload(const std::byte* host, int64_t bytes,
+              std::byte* device) override {
+    gpu_->Upload(host, bytes, device);
+    failure_.Update(gpu_->Finish());
+    start_ = std::chrono::steady_clock::now();
+  }
+  void Download(const std::byte* device, int64_t bytes,
+                std::byte* host) override {
+    failure_.Update(gpu_->Finish());
+    seconds_ =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_)
+            .count();
+    gpu_->Download(device, bytes, host);
+  }
+  absl::Status Finish() override {
+    failure_.Update(gpu_->Finish());
+    return failure_;
+  }
+
+  std::string description() const override { return gpu_->description(); }
+  absl::StatusOr<int64_t> FreeBytes() override { return gpu_->FreeBytes(); }
+  std::optional<double> Utilization() override { return gpu_->Utilization(); }
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    return gpu_->Allocate(bytes);
+  }
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
+    return gpu_->AllocatePinned(bytes);
+  }
+  void Zero(std::byte* device, int64_t bytes) override {
+    gpu_->Zero(device, bytes);
+  }
+  void Multiply(const Gemm& gemm) override { gpu_->Multiply(gemm); }
+  void Launch(const Step& step) override { gpu_->Launch(step); }
+
+ private:
+  const std::unique_ptr<Gpu> gpu_;
+  double& seconds_;
+  std::chrono::steady_clock::time_point start_;
+  absl::Status failure_;
+};
+
+}  // namespace moegate
+
+#endif  // MOEGATE_BENCHMARKS_TIMED_GPU_H_

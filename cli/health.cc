@@ -1,0 +1,42 @@
+#include "rpc/health.h"
+
+#include "base/status.h"
+#include "cli/access_flags.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+namespace moegate {
+namespace {
+
+struct HealthFlags {
+  std::string listen = std::string(kDefaultRouter);
+  ClientAccess access;
+  bool live = false;
+};
+
+absl::Status RunHealth(const HealthFlags& flags) {
+  ASSIGN_OR_RETURN(Address address,
+                   WithContext(Address::Parse(flags.listen), "--listen"));
+  if (address.host == "0.0.0.0") address.host = "127.0.0.1";
+  if (address.host == "::") address.host = "::1";
+  return WithContext(CheckHealth(address, flags.access, flags.live),
+                     address.ToString());
+}
+
+}  // namespace
+
+Action DefineHealth(CLI::App& command) {
+  const auto flags = std::make_shared<HealthFlags>();
+  command
+      .add_option("--listen", flags->listen,
+                  "The address that the server was given")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  AddCertificateFlags(command, flags->access.cert, flags->access.key);
+  command.add_flag(
+      "--live", flags->live,
+      "Succeed if it answers at all, even while it loads or drains");
+  return [flags] { return RunHealth(*flags); };
+}
+
+}  // namespace moegate

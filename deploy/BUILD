@@ -1,0 +1,25 @@
+package(default_visibility = ["//deploy/tests:__pkg__"])
+
+exports_files(["environment.yml"])
+
+filegroup(
+    name = "files",
+    srcs = ["Dockerfile"] + glob([
+        "compose*.yaml",
+        "grafana/**",
+        "helm/**",
+        "prometheus/**",
+    ]),
+)
+
+genrule(
+    name = "package",
+    srcs = ["//:moegate"],
+    outs = ["moegate.tar.gz"],
+    cmd = "$(execpath //tools:bundle.sh) $(execpath @env//:bin/patchelf) $@ $(SRCS)",
+    tools = [
+        "//tools:bundle.sh",
+        "//tools:finish_bundle.py",
+        "@env//:bin/patchelf",
+    ],
+)

@@ -1,0 +1,79 @@
+# The images of deploy/Dockerfile, in a registry of yours.
+image:
+  repository: moegate
+  cpuTag: cpu
+  cudaTag: cuda
+  pullSecrets: []
+
+# With neither a volume nor a download, each pod generates the demo model.
+model:
+  # Any volume source, such as {persistentVolumeClaim: {claimName: models}}. Every pod mounts it.
+  volume: {}
+  # The checkpoint's folder within it.
+  path: ""
+  # Fetches a Hugging Face model into that folder before each pod starts. Without a volume,
+  # each pod fetches all of it to its node's disk.
+  download:
+    id: ""
+    # Pin a commit: routers refuse services that hold another checkpoint.
+    revision: main
+    image: python:3.12-slim
+    # A secret whose keys become variables, such as HF_TOKEN.
+    envSecret: ""
+
+# Each `settings` is flags of the command, without their dashes: {capacity-factor: 1.25}.
+# Each `pod` is more fields of the pod's spec, such as nodeSelector and tolerations.
+router:
+  replicas: 2
+  serviceType: ClusterIP
+  settings: {}
+  resources: {requests: {cpu: "1", memory: 1Gi}}
+  pod: {}
+
+# By name. A group is `replicas` pods for each of its shards, behind one headless service.
+# Set `cpu: null` to be rid of this one.
+groups:
+  cpu:
+    # cpu, or cuda for one GPU a pod.
+    device: cpu
+    # A number of equal shards, or a list such as ["0-2/10", "3/10", "none"].
+    shards: 2
+    replicas: 2
+    settings: {}
+    resources: {requests: {cpu: "1", memory: 1Gi}}
+    pod: {}
+
+# It fills what a group's `memory` setting leaves beside its shard.
+balancer:
+  enabled: false
+  settings: {}
+  resources: {requests: {cpu: 100m, memory: 128Mi}}
+  pod: {}
+
+tls:
+  # Without it there are no tokens either, and whoever can reach a pod can use it.
+  enabled: true
+  # A secret with tls.crt, tls.key and ca.crt, as cert-manager writes. By default one is generated.
+  existingSecret: ""
+  # More names for a generated certificate, by which callers reach the routers.
+  extraNames: []
+  # A secret with token, expert-token and admin-token. By default one is generated.
+  existingTokenSecret: ""
+
+networkPolicy:
+  enabled: true
+  # Lists of NetworkPolicy peers: who may call the routers, and who may read metrics.
+  callers: [{podSelector: {}}]
+  scrapers:
+    - podSelector: {}
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+
+clusterDomain: cluster.local
+# Use "[::]" in an IPv6 cluster.
+listenHost: 0.0.0.0
+logFormat: json

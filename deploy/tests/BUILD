@@ -1,0 +1,20 @@
+load("//tools/bazel:python.bzl", "pytest_test")
+
+[pytest_test(
+    name = name,
+    size = "medium",
+    data = [
+        "conftest.py",
+        "containers.py",
+        "//deploy:files",
+        "//deploy:package",
+        "//python:pyproject.toml",
+        "//tests:support",
+        "@deploy//:prefix",
+    ],
+    own_network = True,
+) for name in [
+    "compose_test",
+    "helm_test",
+    "package_test",
+]]

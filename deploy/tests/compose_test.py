@@ -1,0 +1,162 @@
+"""The Compose file's own commands, with a real Prometheus watching them."""
+
+import json
+import os
+import re
+import signal
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+import pytest
+import torch
+
+import moegate
+from deploy.tests.containers import TOOLS, c_library, image, run
+from tests.cluster import eventually
+
+DEPLOY = Path("deploy/compose.yaml").resolve().parent
+HEALTH_CHECK = json.loads(image("cpu")["HEALTHCHECK"].split(" CMD ")[1])
+ENTRY = json.loads(image("cpu")["ENTRYPOINT"])
+
+
+def services(*files):
+    flags = [part for file in files for part in ("-f", DEPLOY / file)]
+    environment = os.environ | {"HOME": os.environ["TEST_TMPDIR"]}
+    config = run(
+        "docker-compose", *flags, "--profile", "load", "config", "--format", "json", env=environment
+    )
+    return json.loads(config)["services"]
+
+
+def test_ports_are_published_on_loopback_only():
+    ports = [
+        port for service in services("compose.yaml").values() for port in service.get("ports", [])
+    ]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_gpu_override_moves_only_the_experts():
+    plain, gpu = services("compose.yaml"), services("compose.yaml", "compose.gpu.yaml")
+    assert {name for name in plain if plain[name] != gpu[name]} == {"expert-0", "expert-1"}
+    expert = gpu["expert-1"]
+    assert expert["environment"] == {"MOEGATE_INSECURE": "true", "MOEGATE_DEVICE": "cuda:0"}
+    assert (expert["image"], expert["deploy"]["replicas"]) == ("moegate:cuda", 2)
+
+
+def test_the_rules_pass_promtool():
+    run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    run("promtool", "test", "rules", DEPLOY / "prometheus/rules_test.yml")
+
+
+@pytest.fixture(scope="module")
+def stack(network):
+    """By service, its containers. Grafana is not run."""
+    config = services("compose.yaml")
+
+    def create(name, **more):
+        for volume in config[name].get("volumes", []):
+            source = network.folder / volume["source"]
+            source.mkdir(exist_ok=True)
+            more[volume["target"]] = source, not volume.get("read_only")
+        return network.container(config[name].get("environment", {}), more)
+
+    assert create("model").execute(ENTRY + config["model"]["command"]).returncode == 0
+    made = {
+        name: [
+            create(name).start(ENTRY + config[name]["command"])
+            for _ in range(config[name].get("deploy", {}).get("replicas", 1))
+        ]
+        for name in ("router", "expert-0", "expert-1")
+    }
+    network.name(made)
+    for containers in made.values():
+        eventually(lambda all_=containers: all(each.passes(HEALTH_CHECK) for each in all_))
+    assert made["router"][0].passes(["moegate", "status", "--wait", "20"])
+
+    host_files = [TOOLS, *c_library(TOOLS / "bin/prometheus")[1::3]]
+    prometheus = create("prometheus", **{str(file): (file, False) for file in host_files})
+    made["prometheus"] = [
+        prometheus.start([TOOLS / "bin/prometheus", *config["prometheus"]["command"]])
+    ]
+    made["load"] = create("load"), ENTRY + config["load"]["command"]
+    return made
+
+
+def fetch(container, port, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        return opener.open(f"http://{container.address}:{port}{path}", timeout=10).read().decode()
+    except OSError:
+        assert container.process.poll() is None, container.log()
+        return None
+
+
+def query(stack, expression):
+    reply = fetch(
+        stack["prometheus"][0],
+        9090,
+        "/api/v1/query?" + urllib.parse.urlencode({"query": expression}),
+    )
+    return json.loads(reply)["data"]["result"] if reply else []
+
+
+def test_metrics_pass_promtool(stack):
+    for name in ("router", "expert-0"):
+        run("promtool", "check", "metrics", input=fetch(stack[name][0], 7071, "/metrics"))
+
+
+def test_prometheus_counts_what_was_sent(stack):
+    eventually(lambda: len(query(stack, "up == 1")) == 5, timeout=60)
+    client = moegate.Client(stack["router"][0].address + ":7070")
+    description = client.describe()
+    experts = description.layers[0].num_experts
+    torch.manual_seed(0)
+    ids = torch.multinomial((torch.arange(experts) + 1.0).expand(900, -1) ** -1.2, 2)
+    for part in ids.split(30):
+        client.forward(
+            0, torch.randn(30, description.hidden_size), expert_ids=part, weights=torch.ones(30, 2)
+        )
+    sent = dict(enumerate(ids.flatten().bincount(minlength=experts).tolist()))
+
+    def counted(metric):
+        return {
+            int(s["metric"]["expert"]): int(s["value"][1])
+            for s in query(stack, f"sum by (expert) ({metric})")
+        }
+
+    eventually(lambda: counted("moegate_router_expert_tokens_total") == sent)
+    eventually(lambda: counted("moegate_expert_tokens_total") == sent)
+
+
+def test_every_query_of_the_dashboard_has_data(stack):
+    load, command = stack["load"]
+    load.start(command)
+    client = moegate.Client(stack["router"][0].address + ":7070")
+    x = torch.randn(64, client.describe().hidden_size)
+    dashboard = json.loads((DEPLOY / "grafana/dashboards/moegate.json").read_text())
+    metric, label = re.fullmatch(
+        r"label_values\((\w+), (\w+)\)", dashboard["templating"]["list"][1]["query"]
+    ).groups()
+    pool = query(stack, metric)[0]["metric"][label]
+
+    def has_data(expression):
+        client.forward(0, x)  # through the gate, unlike the load
+        series = query(stack, expression.replace("$pool", pool).replace("$__rate_interval", "20s"))
+        return any(each["value"][1] != "NaN" for each in series)
+
+    for panel in dashboard["panels"]:
+        for target in panel["targets"]:
+            eventually(lambda expression=target["expr"]: has_data(expression))
+    assert load.process.poll() is None, load.log()
+    load.signal(signal.SIGKILL)
+
+
+def test_killing_a_shard_fires_its_alert(stack):
+    firing = 'ALERTS{alertname="MoegateExpertUnserved", alertstate="firing", pool="demo"}'
+    first, second = stack["expert-1"]
+    first.signal(signal.SIGKILL)
+    eventually(lambda: query(stack, "moegate_router_single_replica_experts > 0"))
+    assert not query(stack, firing)
+    second.signal(signal.SIGKILL)
+    eventually(lambda: query(stack, firing), timeout=60)

@@ -1,0 +1,31 @@
+#include <fstream>
+#include <sstream>
+
+#include "base/testing.h"
+#include "tests/fuzz/targets.h"
+
+namespace moegate {
+namespace {
+
+// An input's name says whether it is to be accepted.
+TEST(CorpusTest, EachInputIsAcceptedOrRefused) {
+  FuzzTargets targets(TestFolder());
+  int inputs = 0;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator("tests/fuzz/corpus")) {
+    if (entry.is_directory()) continue;
+    std::ostringstream bytes;
+    bytes << std::ifstream(entry.path(), std::ios::binary).rdbuf();
+    const absl::Status status = targets.Run(
+        entry.path().parent_path().filename().string(), bytes.view());
+    EXPECT_EQ(status.ok(),
+              entry.path().filename().string().starts_with("good-"))
+        << entry.path() << ": " << status;
+    ++inputs;
+  }
+  EXPECT_GT(inputs, 20);
+}
+
+}  // namespace
+
+}  // namespace moegate

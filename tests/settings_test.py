@@ -1,0 +1,133 @@
+"""Flags from the environment and from files, logs, and health probes."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+import moegate
+from tests import cluster as commands
+from tests.cluster import BINARY, eventually, free_address
+from tests.reference import tokens
+
+
+def test_the_command_line_wins_over_the_environment_and_that_over_the_file(
+    cluster, model, tmp_path
+):
+    config = tmp_path / "router.toml"
+    expert = cluster.expert(model)
+    text = f'\ufeff# from Windows\nexperts = ["{expert.address}", "127.0.0.1:1"]\n'
+    text += "top_k = 1\nseed = 1\n"
+    text += 'capacity = 9  # a comment\nrenormalize = true\nround-robin = false\nshard = "0/2"\n'
+    config.write_bytes(text.replace("\n", "\r\n").encode())
+    variables = [
+        "env",
+        f"MOEGATE_CONFIG={config}",
+        "MOEGATE_TOP_K=3",
+        "MOEGATE_SEED=3",
+        "MOEGATE_ROUTER_SERVICE_HOST=1",
+    ]
+    client = moegate.Client(cluster.start("router", model, "--seed=5", prefix=variables).address)
+    options = client.forward(0, tokens(1, 32)).options
+    assert options.items() >= {"top_k": 3, "seed": 5, "capacity": 9, "renormalize": True}.items()
+    assert len(client.describe().services) == 2
+
+
+@pytest.mark.parametrize("command", ["up", "expert", "router", "balance"])
+def test_every_flag_is_read_from_the_environment(command):
+    flags = re.findall(r"^ +--([a-z-]+)", commands.moegate(command, "--help").stdout, re.M)
+    assert len(flags) > 10
+    for flag in flags:
+        variable = "MOEGATE_" + flag.upper().replace("-", "_")
+        result = commands.moegate(command, env=os.environ | {variable: ""})
+        assert f"{variable} is empty" in result.stderr or (
+            flag == "config" and "cannot open" in result.stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tls-client-cs = x", 'unknown key "tls-client-cs"; did you mean tls-client-ca?'),
+        ("[expert]\nshard = 0/2", 'unknown key "expert.shard"'),
+        ('{"shard": "0/2"}', "unknown key"),
+        ("threads = 1\nthreads = 2", "threads is given twice"),
+        ("threads = 1\nmemory = 1G\nthreads = 2", "threads is given twice"),
+        ("threads = many", "--threads"),
+        ('token-file = ""', "token-file is empty"),
+        ("insecure = false\nlisten = 0.0.0.0:0", "--insecure"),
+        ("insecure = perhaps", "--insecure"),
+    ],
+)
+def test_a_bad_file_is_named(model, tmp_path, text, message):
+    (tmp_path / "config").write_text(text)
+    listen = [] if "listen" in text else ["--listen", "127.0.0.1:0"]
+    result = commands.moegate("expert", "--model", model, *listen, "--config", tmp_path / "config")
+    assert result.returncode != 0
+    assert message in result.stderr
+
+
+def test_a_misspelt_variable_is_an_error():
+    result = commands.moegate("expert", env=os.environ | {"MOEGATE_TOKEN_FLIE": "x"})
+    assert "did you mean MOEGATE_TOKEN_FILE?" in result.stderr
+
+
+def test_json_logs_carry_a_request_id_across_both_hops(model, tmp_path):
+    address, log = free_address(), tmp_path / "log"
+    flags = [
+        "--listen",
+        address,
+        "--metrics=off",
+        "--services=2",
+        "--log-format=json",
+        "--log-level=debug",
+    ]
+    with (
+        log.open("a") as file,
+        subprocess.Popen(
+            [BINARY, "up", "--model", model.folder, *flags], stdout=file, stderr=file
+        ) as up,
+    ):
+        try:
+            eventually(lambda: "listening on" in log.read_text())
+            client = moegate.Client(address)
+            made_up = client.forward(0, tokens(50, 32)).request_id
+            assert client.forward(0, tokens(50, 32), request_id="ours-1").request_id == "ours-1"
+            with pytest.raises(moegate.InvalidRequestError):
+                client.forward('a"\nb', tokens(1, 32), request_id="ours-2")
+            with pytest.raises(moegate.InvalidRequestError, match="request_id"):
+                client.forward(0, tokens(1, 32), request_id="a b\n")
+        finally:
+            up.terminate()
+    entries = [json.loads(line) for line in log.read_text().splitlines()]
+    ids = [entry.get("request_id") for entry in entries]
+    assert (ids.count(made_up), ids.count("ours-1")) == (3, 3)
+    assert "unknown layer" in entries[ids.index("ours-2")]["message"]
+
+
+def test_by_default_only_failures_are_logged_and_not_all_of_a_flood(cluster, model):
+    router = cluster.serve(model)
+    client = moegate.Client(router.address)
+    client.forward(0, tokens(1, 32), request_id="good")
+    for _ in range(500):
+        with pytest.raises(moegate.InvalidRequestError):
+            client.forward(0, tokens(1, 31), request_id="bad")
+    assert "good" not in router.log()
+    assert 1 <= len(re.findall(r"^\S+Z warning request=bad layer", router.log(), re.M)) < 100
+
+
+def test_health_works_through_tls_whatever_the_certificate_names(cluster, model, tmp_path):
+    commands.moegate("certs", "--out", tmp_path, "--hosts", "elsewhere")
+    identity = "--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key"
+    expert = cluster.expert(
+        model, *identity, "--tls-client-ca", tmp_path / "ca.pem", "--token-file", tmp_path / "token"
+    )
+    for flags in (identity, (*identity, "--live")):
+        assert commands.moegate("health", "--listen", expert.address, *flags).returncode == 0
+    assert commands.moegate("health", "--listen", expert.address).returncode == 1
+    expert.kill()
+    assert (
+        commands.moegate("health", "--listen", expert.address, *identity, "--live").returncode == 1
+    )
