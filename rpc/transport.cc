@@ -134,7 +134,8 @@ std::shared_ptr<grpc::Channel> Dialer::Open(const Peer& peer) const {
   const std::string authority =
       Address{peer.name, peer.address.port}.ToString();
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);
-  arguments.SetSslTargetNameOverride(authority);
+  // With no port, since it is also sent as the TLS server name.
+  arguments.SetSslTargetNameOverride(peer.name);
   // Callers of one name spread over its addresses.
   arguments.SetServiceConfigJSON(
       R"({"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]})");

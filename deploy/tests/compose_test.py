@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import moegate
-from deploy.tests.containers import TOOLS, c_library, image, run
+from deploy.tests.containers import TOOLS, image, run
 from tests.cluster import eventually
 
 DEPLOY = Path("deploy/compose.yaml").resolve().parent
@@ -74,11 +74,8 @@ def stack(network):
         eventually(lambda all_=containers: all(each.passes(HEALTH_CHECK) for each in all_))
     assert made["router"][0].passes(["moegate", "status", "--wait", "20"])
 
-    host_files = [TOOLS, *c_library(TOOLS / "bin/prometheus")[1::3]]
-    prometheus = create("prometheus", **{str(file): (file, False) for file in host_files})
-    made["prometheus"] = [
-        prometheus.start([TOOLS / "bin/prometheus", *config["prometheus"]["command"]])
-    ]
+    prometheus = create("prometheus", **{"/bin/prometheus": (TOOLS / "bin/prometheus", False)})
+    made["prometheus"] = [prometheus.start(["/bin/prometheus", *config["prometheus"]["command"]])]
     made["load"] = create("load"), ENTRY + config["load"]["command"]
     return made
 

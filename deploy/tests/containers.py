@@ -114,9 +114,9 @@ class Network(contextlib.ExitStack):
     def __init__(self, package, folder):
         super().__init__()
         self.folder, self._numbers, self._names = folder, itertools.count(2), {}
-        setup = (
-            f"link set lo up\nlink add bridge0 type bridge\naddress add {GATEWAY}/24 dev bridge0\n"
-        )
+        # Without an address of its own, a bridge changes it as ports come and go.
+        setup = "link set lo up\nlink add bridge0 address 02:00:00:00:00:01 type bridge\n"
+        setup += f"address add {GATEWAY}/24 dev bridge0\n"
         run("ip", "-batch", "-", input=setup + "link set bridge0 up\n")
         (folder / "resolv.conf").write_text(f"nameserver {GATEWAY}\n")
         self.root = [*c_library(package / "bin/moegate"), "--ro-bind", package, "/opt/moegate"]
@@ -131,7 +131,6 @@ class Network(contextlib.ExitStack):
         """A process beside the test, until the network goes."""
         with (self.folder / f"{command[0]}.log").open("w") as log:
             process = subprocess.Popen([*map(str, command)], stdout=log, stderr=log)
-        self.callback(lambda: print(Path(log.name).read_text()[-2000:]))
         self.callback(process.wait)
         self.callback(process.kill)
 

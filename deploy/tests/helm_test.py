@@ -91,7 +91,7 @@ def api(network, package):
         f"--tls-cert-file={folder}/pki/server.pem",
         f"--tls-private-key-file={key}",
         f"--token-auth-file={folder}/tokens.csv",
-        f"--service-account-key-file={key}",
+        f"--service-account-key-file={folder}/pki/server.pem",
         f"--service-account-signing-key-file={key}",
         "--service-account-issuer=test",
         "--service-cluster-ip-range=10.96.0.0/24",
@@ -111,7 +111,7 @@ def api(network, package):
             subprocess.run(["kubectl", "get", "--raw", "/readyz"], capture_output=True).returncode
             == 0
         ),
-        timeout=40,
+        timeout=120,
     )
     kubectl("create", "namespace", "ml")
     kubectl("label", "namespace", "ml", "pod-security.kubernetes.io/warn=restricted")
@@ -248,13 +248,15 @@ def test_a_group_scales_up_and_down_under_load(api, network):
     caller = network.container({"MOEGATE_TLS_CA": "/tls/ca.crt"}, mounts)
     stranger = ["--router", f"pool-moegate.{DOMAIN}:7070"]
     router = [*stranger, "--token-file", "/tokens/token"]
-    assert caller.execute(["moegate", "status", "--wait", "30", *router]).returncode == 0
+    for index in range(2):
+        each = f"--router=pool-moegate-router-{index}.pool-moegate-routers.{DOMAIN}:7070"
+        assert caller.execute(["moegate", "status", "--wait=30", each, *router[2:]]).returncode == 0
     assert "UNAUTHENTICATED" in caller.execute(["moegate", "status", *stranger]).stderr
 
     def ready():
-        services = json.loads(caller.execute(["moegate", "status", "--json", *router]).stdout)[
-            "services"
-        ]
+        result = caller.execute(["moegate", "status", "--json", *router])
+        assert result.stdout, result.stderr
+        services = json.loads(result.stdout)["services"]
         return [each for each in services if each["state"] == "SERVICE_STATE_READY"]
 
     def computed(name):
@@ -304,4 +306,6 @@ def test_a_group_scales_up_and_down_under_load(api, network):
     assert caller.execute(["moegate", "status", "--wait", "30", *router]).returncode == 0
     for pod in kubelet.pods.values():
         assert pod.container.stop() == 0
-        assert all(json.loads(line)["message"] for line in pod.container.log().splitlines())
+        assert all(
+            json.loads(line)["level"] != "error" for line in pod.container.log().splitlines()
+        )

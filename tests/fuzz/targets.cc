@@ -8,8 +8,10 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "kernels/synthetic.h"
+#include "model/families.h"
 #include "model/fingerprint.h"
 #include "model/folder.h"
+#include "model/layer_finder.h"
 #include "router/link_estimate.h"
 #include "router/reply.h"
 #include "rpc/framing.h"
@@ -105,6 +107,7 @@ FuzzTargets::FuzzTargets(const std::filesystem::path& folder)
     : folder_(folder) {
   std::filesystem::create_directory(folder / "files");
   WriteTensors(folder);
+  tensors_ = *OpenFolderTensors(folder);
   for (const char* keys : kGates) {
     Write(folder / "config.json", absl::StrCat(kCommonKeys, keys, "}"));
     const absl::StatusOr<Checkpoint> checkpoint =
@@ -147,10 +150,13 @@ absl::Status FuzzTargets::Files(std::string_view input) {
 }
 
 absl::Status FuzzTargets::Config(std::string_view input) {
-  Write(folder_ / "config.json", input);
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                   Checkpoint::Open(folder_.string()));
-  const Layer& layer = checkpoint.layers().back();
+  ASSIGN_OR_RETURN(const JsonObject json, JsonObject::Parse(input));
+  std::map<std::string, std::string> settings;
+  ASSIGN_OR_RETURN(const std::vector<ModelConfig> stacks,
+                   ParseModelConfig(json.Logged(settings)));
+  ASSIGN_OR_RETURN(
+      const Layer layer,
+      FindLayer(stacks.back(), tensors_, stacks.back().moe_layers.front()));
   RETURN_IF_ERROR(LayerFingerprint(layer).status());
   RETURN_IF_ERROR(OpenExpert(*layer.AllExperts().back()).status());
   ASSIGN_OR_RETURN(const Gate gate, Gate::Load(layer, arena_, pool_));

@@ -34,6 +34,7 @@ class FuzzTargets {
   absl::Status Reply(std::string_view input);
 
   const std::filesystem::path folder_;
+  TensorMap tensors_;
   Arena arena_ = PageArena();
   ThreadPool pool_{1};
   std::vector<Checkpoint> checkpoints_;
