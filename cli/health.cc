@@ -11,6 +11,7 @@ namespace {
 struct HealthFlags {
   std::string listen = std::string(kDefaultRouter);
   ClientAccess access;
+  ClientAccess probe;
   bool live = false;
 };
 
@@ -19,8 +20,16 @@ absl::Status RunHealth(const HealthFlags& flags) {
                    WithContext(Address::Parse(flags.listen), "--listen"));
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
   if (address.host == "::") address.host = "::1";
-  return WithContext(CheckHealth(address, flags.access, flags.live),
-                     address.ToString());
+  const bool as_server = flags.probe.cert.empty() && flags.probe.key.empty();
+  const absl::Status status = WithContext(
+      CheckHealth(address, as_server ? flags.access : flags.probe, flags.live),
+      address.ToString());
+  if (!absl::IsUnavailable(status) || !as_server || flags.access.cert.empty())
+    return status;
+  return absl::UnavailableError(
+      absl::StrCat(status.message(),
+                   "; a server that would not take its own certificate from a "
+                   "caller needs --probe-cert and --probe-key"));
 }
 
 }  // namespace
@@ -33,6 +42,10 @@ Action DefineHealth(CLI::App& command) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   AddCertificateFlags(command, flags->access.cert, flags->access.key);
+  AddFileFlag(command, "--probe-cert", nullptr, flags->probe.cert,
+              "A client certificate to show, in place of the server's own");
+  AddFileFlag(command, "--probe-key", nullptr, flags->probe.key,
+              "Its private key");
   command.add_flag(
       "--live", flags->live,
       "Succeed if it answers at all, even while it loads or drains");

@@ -36,11 +36,14 @@ bool TakesSettings(const CLI::App* command) {
   return command->get_option_no_throw("--config") != nullptr;
 }
 
-std::set<std::string> FlagsOf(const std::vector<const CLI::App*>& commands) {
+// With `lists`, only those that take several values.
+std::set<std::string> FlagsOf(const std::vector<const CLI::App*>& commands,
+                              bool lists = false) {
   std::set<std::string> flags;
   for (const CLI::App* command : commands) {
     for (const CLI::Option* option : command->get_options()) {
-      if (!option->get_group().empty() && option != command->get_help_ptr())
+      if (!option->get_group().empty() && option != command->get_help_ptr() &&
+          (!lists || option->get_delimiter() == ','))
         flags.insert(option->get_single_name());
     }
   }
@@ -87,8 +90,9 @@ absl::Status CheckEnvironment(const std::set<std::string>& flags) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Settings> ReadConfig(const std::string& path,
-                                    const std::set<std::string>& flags) {
+absl::StatusOr<Settings> ReadConfig(
+    const std::string& path, const std::vector<const CLI::App*>& commands) {
+  const std::set<std::string> flags = FlagsOf(commands);
   ASSIGN_OR_RETURN(const auto file, File::Open(path));
   if (file->size() > kMaxFileBytes)
     return InvalidArgument("it has ", file->size(), " bytes; the limit is ",
@@ -117,6 +121,10 @@ absl::StatusOr<Settings> ReadConfig(const std::string& path,
     if (!settings.emplace(key, absl::StrJoin(item.inputs, ",")).second ||
         std::ranges::count(item.inputs, "%%") > 0)
       return InvalidArgument(key, " is given twice");
+    if (item.inputs.size() > 1 &&
+        !FlagsOf(commands, /*lists=*/true).contains(key))
+      return InvalidArgument(
+          key, " takes one value: put one with spaces or commas in quotes");
   }
   return settings;
 }
@@ -154,15 +162,15 @@ absl::StatusOr<std::vector<std::string>> WithSettings(
   const Settings given = Given(arguments);
   if (command == nullptr || !TakesSettings(command) || given.contains("help"))
     return arguments;
-  const std::set<std::string> all_flags =
-      FlagsOf(app.get_subcommands(TakesSettings));
-  RETURN_IF_ERROR(CheckEnvironment(all_flags));
+  const std::vector<const CLI::App*> commands =
+      app.get_subcommands(TakesSettings);
+  RETURN_IF_ERROR(CheckEnvironment(FlagsOf(commands)));
   Settings filed;
   if (const char* path = given.contains("config")
                              ? given.at("config").c_str()
                              : std::getenv("MOEGATE_CONFIG")) {
     ASSIGN_OR_RETURN(filed,
-                     WithContext(ReadConfig(path, all_flags),
+                     WithContext(ReadConfig(path, commands),
                                  absl::StrCat("config file ", Quote(path))));
   }
   for (const std::string& flag : FlagsOf({command})) {

@@ -93,9 +93,6 @@ class GrpcExpertServer final
 
   void Handle(v1::Work work, std::shared_ptr<Call> call,
               Done<v1::PartialSums> done) override {
-    if (const absl::Status valid = CheckRequestId(work.request_id());
-        !valid.ok())
-      return done(valid);
     done = [id = work.request_id(), layer = work.layer(), arrival = absl::Now(),
             reply = std::move(done)](
                absl::StatusOr<v1::PartialSums> result) mutable {

@@ -32,6 +32,32 @@ ExpertShape LargestShape(const Checkpoint& checkpoint) {
   return largest;
 }
 
+// By id; null where `stored` is. `progress` is told the bytes of each step, and
+// may stop it.
+absl::StatusOr<std::vector<std::shared_ptr<const ResidentExpert>>> LoadExperts(
+    Backend& backend, std::span<const StoredExpert* const> stored,
+    absl::FunctionRef<absl::Status(int64_t)> progress) {
+  constexpr int64_t kStepBytes = 512 << 20;
+  std::vector<std::shared_ptr<const ResidentExpert>> experts(stored.size());
+  for (size_t next = 0; next < stored.size();) {
+    std::vector<size_t> ids;
+    std::vector<ExpertSource> sources;
+    int64_t bytes = 0;
+    for (; next < stored.size() && bytes < kStepBytes; ++next) {
+      if (stored[next] == nullptr) continue;
+      ids.push_back(next);
+      ASSIGN_OR_RETURN(sources.emplace_back(), OpenExpert(*stored[next]));
+      bytes += backend.BytesFor(stored[next]->shape);
+    }
+    auto loaded = backend.LoadAll(sources);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      ASSIGN_OR_RETURN(experts[ids[i]], std::move(loaded[i]));
+    }
+    RETURN_IF_ERROR(progress(bytes));
+  }
+  return experts;
+}
+
 absl::StatusOr<std::unique_ptr<ResidentExpert>> LoadExpert(
     Backend& backend, const StoredExpert& expert) {
   ASSIGN_OR_RETURN(const ExpertSource source, OpenExpert(expert));
@@ -82,13 +108,11 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Load(
     ASSIGN_OR_RETURN(const Fingerprint fingerprint, LayerFingerprint(*layer));
     auto resident = std::make_shared<ResidentLayer>(
         layer, fingerprint.layer, ExpertCost::Of(layer->experts.front().shape));
-    for (const StoredExpert* expert : held_of(*layer)) {
-      resident->experts.emplace_back();
-      if (expert == nullptr) continue;
-      ASSIGN_OR_RETURN(resident->experts.back(), LoadExpert(backend, *expert));
-      store->resident_bytes_ += backend.BytesFor(expert->shape);
-      RETURN_IF_ERROR(options.progress(store->resident_bytes_, total));
-    }
+    ASSIGN_OR_RETURN(resident->experts,
+                     LoadExperts(backend, held_of(*layer), [&](int64_t bytes) {
+                       return options.progress(store->resident_bytes_ += bytes,
+                                               total);
+                     }));
     const absl::MutexLock lock(store->mutex_);
     store->layers_[layer->name] = std::move(resident);
   }

@@ -8,6 +8,7 @@ namespace moegate {
 absl::StatusOr<Arena::Memory> Arena::Allocate(int64_t bytes) {
   bytes = RoundUp(bytes, 256);
   const int64_t pieces = CeilDiv(slab_bytes_, bytes);
+  const absl::MutexLock stocks_lock(mutex_);
   const std::shared_ptr<Stock> stock =
       stocks_.try_emplace(bytes, std::make_shared<Stock>()).first->second;
   const absl::MutexLock lock(stock->mutex);

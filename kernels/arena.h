@@ -16,6 +16,7 @@ namespace moegate {
 // Hands out pieces of large slabs, so that small matrices share a device's
 // large pages. Each size has its own slabs, which it fills exactly. A piece
 // that is released, on any thread, is used again for the same size.
+// Thread-safe.
 class Arena {
  public:
   using Memory = std::shared_ptr<std::byte>;
@@ -40,7 +41,8 @@ class Arena {
 
   Allocator allocate_;
   int64_t slab_bytes_;
-  std::map<int64_t, std::shared_ptr<Stock>> stocks_;
+  absl::Mutex mutex_;
+  std::map<int64_t, std::shared_ptr<Stock>> stocks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace moegate

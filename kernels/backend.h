@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -83,6 +84,15 @@ class Backend {
 
   virtual absl::StatusOr<std::unique_ptr<ResidentExpert>> Load(
       const ExpertSource& source) = 0;
+
+  // The same for several, which a backend may load side by side. Errors are as
+  // Load's.
+  virtual std::vector<absl::StatusOr<std::unique_ptr<ResidentExpert>>> LoadAll(
+      std::span<const ExpertSource> sources) {
+    std::vector<absl::StatusOr<std::unique_ptr<ResidentExpert>>> experts;
+    for (const ExpertSource& source : sources) experts.push_back(Load(source));
+    return experts;
+  }
 
   // Fills every row's output, adding its experts in ascending order, in f32.
   // `pause` is called between experts. It may run one inner batch, and if it

@@ -98,9 +98,6 @@ absl::StatusOr<int> Router::FindLayer(const std::string& name) const {
 
 void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
                     Done<v1::ForwardResponse> done) {
-  if (const absl::Status valid = CheckRequestId(request.request_id());
-      !valid.ok())
-    return done(valid);
   std::string id =
       request.request_id().empty() ? NewRequestId() : request.request_id();
   const absl::Time arrival = absl::Now();
@@ -111,6 +108,7 @@ void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
         absl::StrCat("this router serves checkpoint \"", checkpoint_id_,
                      "\", not ", Quote(request.checkpoint_id())));
   }
+  if (const absl::Status valid = CheckRequestId(id); !valid.ok()) layer = valid;
   if (!layer.ok()) {
     LogRequest(id, request.layer(), arrival, layer.status());
     return done(layer.status());
@@ -121,7 +119,10 @@ void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
                      std::move(call), std::move(done), arrival};
   const auto most_tokens =
       static_cast<int64_t>(request.ByteSizeLong()) / (2 * checkpoint_.hidden());
-  tasks_.Run(most_tokens * gates_[*layer].token_cost(),
+  const int64_t token_cost = request.has_expert_ids()
+                                 ? 16 * checkpoint_.hidden()
+                                 : gates_[*layer].token_cost();
+  tasks_.Run(most_tokens * token_cost,
              [this, request = std::move(request),
               passage = std::move(passage)]() mutable {
                Route(std::move(request), std::move(passage));

@@ -101,7 +101,9 @@ class GrpcRouterServer final : public RouterServer, public RouterService {
  private:
   absl::Status Authorize(const grpc::CallbackServerContext& context) {
     absl::Status status = CheckToken(context, access_.token);
-    if (!status.ok()) router_->RecordOutcome(status.code());
+    if (status.ok()) return status;
+    router_->RecordOutcome(status.code());
+    LogRequest("", "", absl::Now(), status);
     return status;
   }
 

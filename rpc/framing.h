@@ -163,6 +163,8 @@ class Assembly {
     gathered_bytes_ += std::exchange(payload_, {}).size();
   }
 
+  // Without its payload, until it is taken.
+  const Message& message() const { return message_; }
   uint64_t total_bytes() const { return total_bytes_; }
   uint64_t missing_bytes() const { return total_bytes_ - received(); }
 

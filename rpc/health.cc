@@ -32,7 +32,7 @@ absl::Status CheckHealth(const Address& address, const ClientAccess& access,
     if (response.status() == HealthCheckResponse::SERVING)
       return absl::OkStatus();
   }
-  return absl::UnavailableError("it is loading or stopping");
+  return absl::FailedPreconditionError("it is loading or stopping");
 }
 
 }  // namespace moegate

@@ -34,7 +34,8 @@ void LogRequest(std::string_view id, std::string_view layer, absl::Time arrival,
                 const absl::Status& status) {
   const auto entry = [&] {
     return absl::StrFormat(
-        "%s%s layer %s, %.2f ms: %s", kRequestLogPrefix, id, Quote(layer),
+        "%s%s layer %s, %.2f ms: %s", kRequestLogPrefix,
+        id.empty() || !CheckRequestId(id).ok() ? "-" : id, Quote(layer),
         absl::ToDoubleMilliseconds(absl::Now() - arrival), status.ToString());
   };
   if (VLOG_IS_ON(1)) {

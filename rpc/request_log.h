@@ -17,8 +17,8 @@ std::string NewRequestId();
 // An id may be empty, or up to 128 letters, digits and any of `-_.:`.
 absl::Status CheckRequestId(std::string_view id);
 
-// How a request ended in this process. Failures are logged, up to a few a
-// second.
+// How a request ended in this process. An empty or invalid id is logged as "-".
+// Failures are logged, up to a few a second.
 void LogRequest(std::string_view id, std::string_view layer, absl::Time arrival,
                 const absl::Status& status);
 // From now on, all requests are.

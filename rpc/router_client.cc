@@ -1,6 +1,7 @@
 #include "rpc/router_client.h"
 
 #include <atomic>
+#include <thread>
 #include <utility>
 
 #include "absl/synchronization/notification.h"
@@ -20,6 +21,8 @@ class GrpcRouterClient final : public RouterClient {
         stub_(dialer_.Open({address, address.host})) {}
 
   ~GrpcRouterClient() override {
+    closing_.Notify();
+    if (waker_.joinable()) waker_.join();
     if (stream_ != nullptr) stream_->Close("the client was destroyed");
   }
 
@@ -86,8 +89,21 @@ class GrpcRouterClient final : public RouterClient {
           },
           {.closed = [this](const absl::Status&) { open_ = false; }});
       stream_->Start();
+      if (!waker_.joinable()) waker_ = std::thread([this] { KeepAwake(); });
     }
     return stream_;
+  }
+
+  // After a second with no event, gRPC's callback threads sleep for 100 ms, and
+  // a call would wait for them. Servers have heartbeats to prevent that. This
+  // cancels a request that never was.
+  void KeepAwake() {
+    v1::ForwardStreamRequest nothing;
+    nothing.mutable_frame()->set_cancel(true);
+    while (!closing_.WaitForNotificationWithTimeout(absl::Milliseconds(500))) {
+      const absl::MutexLock lock(mutex_);
+      if (open_) stream_->Post(nothing);
+    }
   }
 
   const std::string name_;
@@ -96,6 +112,8 @@ class GrpcRouterClient final : public RouterClient {
   std::atomic<bool> open_ = false;
   absl::Mutex mutex_;
   std::shared_ptr<Stream> stream_ ABSL_GUARDED_BY(mutex_);
+  absl::Notification closing_;
+  std::thread waker_;
 };
 
 }  // namespace

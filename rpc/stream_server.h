@@ -18,6 +18,7 @@
 #include "grpcpp/support/server_callback.h"
 #include "rpc/call.h"
 #include "rpc/framing.h"
+#include "rpc/request_log.h"
 #include "rpc/transport.h"
 
 namespace moegate {
@@ -120,6 +121,8 @@ class StreamServer final
     Budget::Charge charge;
     Budget::Charge upload;  // until it has all arrived
     absl::Duration time_allowed;
+    absl::Time arrival = absl::Now();
+    bool is_handled = false;
   };
 
   void Receive(In& envelope) {
@@ -145,6 +148,7 @@ class StreamServer final
       if (status.ok() && entry.assembly.missing_bytes() == 0 &&
           (envelope.has_message() || !frame.data().empty())) {
         request = entry.assembly.Take();
+        entry.is_handled = true;
         // It now counts towards the stream's share too.
         *held_bytes_ += *entry.charge;
         entry.charge = Budget::Charge(
@@ -252,6 +256,8 @@ class StreamServer final
       handler_.RecordOutcome(status.code());
       if (!broken_) outbox_.Push(std::move(envelope), std::move(ended.charge));
     }
+    if (const Request& request = ended.assembly.message(); !ended.is_handled)
+      LogRequest(request.request_id(), request.layer(), ended.arrival, status);
     ended = {};
     if (!status.ok()) call->Abandon(status);
     Pump();

@@ -10,6 +10,7 @@
 #include "grpcpp/support/server_callback.h"
 #include "rpc/call.h"
 #include "rpc/framing.h"
+#include "rpc/request_log.h"
 #include "rpc/transport.h"
 
 namespace moegate {
@@ -38,6 +39,8 @@ class UnaryServer final : public grpc::ServerUnaryReactor {
                               Payload(request).values_size() * sizeof(float));
       status = charge_.status();
     }
+    if (!status.ok())
+      LogRequest(request.request_id(), request.layer(), absl::Now(), status);
     status.ok() ? handler.Handle(std::move(request), call_, std::move(done))
                 : done(status);
   }

@@ -36,6 +36,7 @@ filegroup(
     "client_test",
     "faults_test",
     "limits_test",
+    "load_figures_test",
     "reference_test",
     "settings_test",
 ]]

@@ -11,6 +11,7 @@ import moegate
 from tests import cluster as commands
 from tests.cluster import BINARY, eventually, free_address
 from tests.reference import tokens
+from tests.wire import Caller
 
 
 def test_the_command_line_wins_over_the_environment_and_that_over_the_file(
@@ -55,6 +56,7 @@ def test_every_flag_is_read_from_the_environment(command):
         ('{"shard": "0/2"}', "unknown key"),
         ("threads = 1\nthreads = 2", "threads is given twice"),
         ("threads = 1\nmemory = 1G\nthreads = 2", "threads is given twice"),
+        ("memory = 1 GiB", "memory takes one value"),
         ("threads = many", "--threads"),
         ('token-file = ""', "token-file is empty"),
         ("insecure = false\nlisten = 0.0.0.0:0", "--insecure"),
@@ -116,6 +118,25 @@ def test_by_default_only_failures_are_logged_and_not_all_of_a_flood(cluster, mod
             client.forward(0, tokens(1, 31), request_id="bad")
     assert "good" not in router.log()
     assert 1 <= len(re.findall(r"^\S+Z warning request=bad layer", router.log(), re.M)) < 100
+
+
+def test_a_request_that_is_turned_away_is_logged(cluster, model):
+    router = cluster.serve(model, 1, "--max-request-size=1KiB", "--log-level=debug")
+    with pytest.raises(moegate.MoegateError, match="the limit"):
+        moegate.Client(router.address).forward(0, tokens(9, 32), request_id="large")
+    assert "the limit" in Caller(router).failure(tokens(9, 32))
+    assert re.findall(r"request=(\S+) .*RESOURCE_EXHAUSTED", router.log()) == ["large", "-"]
+
+
+def test_health_can_show_a_certificate_from_the_callers_authority(cluster, model, tmp_path):
+    for name in "ab":
+        commands.moegate("certs", "--out", tmp_path / name)
+    identity = "--tls-cert", tmp_path / "a/server.pem", "--tls-key", tmp_path / "a/server.key"
+    expert = cluster.expert(model, *identity, "--tls-client-ca", tmp_path / "b/ca.pem")
+    probe = "health", "--listen", expert.address, *identity
+    assert "--probe-cert" in commands.moegate(*probe).stderr
+    own = "--probe-cert", tmp_path / "b/client.pem", "--probe-key", tmp_path / "b/client.key"
+    assert commands.moegate(*probe, *own).returncode == 0
 
 
 def test_health_works_through_tls_whatever_the_certificate_names(cluster, model, tmp_path):

@@ -10,7 +10,11 @@ here=$(realpath "$(dirname "$0")")
 device=${1:-cuda:0}
 part=${2:-both}
 shift $(($# < 2 ? $# : 2))
-export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${CUDA_HOME:-/usr/local/cuda}/lib64"
+# Only for a toolkit where the programs do not look, since it could displace torch's own libraries.
+if [ "${CUDA_HOME:-/usr/local/cuda}" != /usr/local/cuda ]; then
+  export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CUDA_HOME/lib64"
+fi
+sanitized='*Differ*/Cuda:*Fp8*/Cuda'
 
 if [ "$part" != compare ]; then
   # First, because it fails without the device, where the tests would be skipped.
@@ -24,7 +28,7 @@ if [ "$part" != compare ]; then
     for tool in memcheck racecheck initcheck; do
       echo "== compute-sanitizer's $tool"
       compute-sanitizer --tool $tool --error-exitcode 1 "$here/bin/backend_test" --gtest_brief=1 \
-        --gtest_filter='*Cuda*Differ*:*Cuda*Fp8*'
+        --gtest_filter="$sanitized"
     done
   else
     echo "== compute-sanitizer is SKIPPED: it needs a GPU, and to be on the PATH"

@@ -41,6 +41,14 @@ def test_every_step_runs_on_the_cpu(bundle):
         assert step in result.stdout
 
 
+def test_the_filter_for_compute_sanitizer_names_tests(bundle):
+    pattern = (bundle / "run").read_text().split("sanitized='")[1].split("'")[0]
+    listed = run(
+        bundle / "bin/backend_test", "--gtest_list_tests", f"--gtest_filter={pattern}"
+    ).stdout
+    assert listed.count("/Cuda") >= 2
+
+
 def test_an_absent_gpu_is_a_failure(bundle):
     result = run(bundle / "run", "cuda:99")
     assert result.returncode != 0

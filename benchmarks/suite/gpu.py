@@ -25,7 +25,8 @@ TARGETS = {
     ("Mixtral", MIXTRAL, "bf16"): (240, 940, 980, 1302, 7147),
     ("gpt-oss-20b", GPT_OSS, "mxfp4"): (30, 160, 180, 370, 2600),
 }
-H100_BYTES_PER_SECOND = 3.35e12
+# A copy reaches about nine tenths of the nominal rate.
+H100_COPY_RATE = 0.9 * 3.35e12
 NOISE = 1.03
 
 
@@ -69,9 +70,11 @@ class Comparison:
             targets = {f"{speedup}x the peer": speedup * row.ours <= NOISE * theirs}
             if goals:
                 faster = "H200" in self._name and reading > arithmetic
-                goal = goals[index] * (H100_BYTES_PER_SECOND / self._copy_rate if faster else 1)
+                goal = goals[index] * (H100_COPY_RATE / self._copy_rate if faster else 1)
                 targets[f"{goal:.0f} us"] = 1000 * row.ours <= NOISE * goal
             self.report.add(row, targets)
+        del peer
+        torch.cuda.empty_cache()  # for the next process
 
     def _median_ms(self, prepare: Callable[[], Callable[[], object]]) -> float:
         def wait() -> None:

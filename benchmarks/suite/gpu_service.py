@@ -12,7 +12,42 @@ import moegate
 from benchmarks.suite.peers import Shape, save_model
 from benchmarks.suite.report import Report, Row, sample_ms
 from benchmarks.suite.ways import Pair
+from tests import cluster as commands
 from tests.cluster import Cluster, Load, Server
+
+
+def time_loading(report: Report, device: str, model: Path) -> None:
+    """The floor is an upload of as many bytes from pinned memory."""
+    size = (model / "model.safetensors").stat().st_size
+    source = torch.ones(size, dtype=torch.uint8, pin_memory=device != "cpu")
+    target = torch.empty_like(source, device=device)
+    upload = min(sample_ms(lambda: lambda: target.copy_(source)[0].item(), 0.1))
+    with Cluster() as cluster:
+        start = time.perf_counter()
+        cluster.start("expert", model, "--device", device)
+        report.add(
+            Row(
+                "call",
+                "a service's start",
+                None,
+                1000 * (time.perf_counter() - start),
+                floor=upload,
+            )
+        )
+
+
+def check_full_device(device: str, model: Path) -> None:
+    torch.cuda.empty_cache()
+    taken = torch.empty(
+        torch.cuda.mem_get_info(device)[0] - (1500 << 20), dtype=torch.uint8, device=device
+    )
+    result = commands.moegate(
+        "expert", "--model", model, "--device", device, "--listen=127.0.0.1:0"
+    )
+    assert result.returncode == 1, result
+    print("On a full GPU:", result.stderr.strip())
+    del taken
+    torch.cuda.empty_cache()
 
 
 def time_calls(report: Report, pair: Pair, shape: Shape, seconds: float) -> None:
@@ -88,17 +123,11 @@ def check_whole_model(cluster: Cluster, device: str, folder: Path) -> None:
 
 def run(report: Report, shape: Shape, device: str, folder: Path, seconds: float) -> None:
     save_model(shape, folder / "layer")
+    time_loading(report, device, folder / "layer")
+    if device != "cpu":
+        check_full_device(device, folder / "layer")
     with Cluster() as cluster:
-        start = time.perf_counter()
         pair = Pair(cluster, folder / "layer", device=device)
-        report.add(
-            Row(
-                "call",
-                "a service's and a router's start",
-                None,
-                1000 * (time.perf_counter() - start),
-            )
-        )
         time_calls(report, pair, shape, seconds)
         router = cluster.router(folder / "layer", [pair.expert, cluster.expert(folder / "layer")])
         show_busy_device(report, router, pair.expert, device, seconds)

@@ -70,7 +70,7 @@ def fill(module: torch.nn.Module) -> None:
     run = torch.randn(1_000_003) / 50
     for parameter in module.parameters():
         run = run.to(parameter)
-        for part in parameter.view(-1).split(len(run)):
+        for part in torch.split(parameter.view(-1), len(run)):
             part.copy_(run[: len(part)])
 
 

@@ -20,6 +20,11 @@ groups:
           )
           / (layer:moegate_mean_choices:rate5m > 0)
           / (sum by (pool, layer) (rate(moegate_router_expert_probability_total[5m])) > 0)
+      # Only while every expert is served, since those that have no replica are not counted.
+      - record: pool:moegate_single_replica_experts:max
+        expr: |
+          max by (pool) (sum by (pool, instance) (moegate_router_single_replica_experts))
+          and max by (pool) (moegate_router_missing_experts) == 0
       # The share of its time that a service computes.
       - record: instance:moegate_busy:ratio5m
         expr: sum by (pool, instance) (rate(moegate_expert_stage_seconds_sum{stage="compute"}[5m]))
@@ -37,16 +42,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} experts have no ready service, and calls that need them fail. `moegate status` names them."
-      # Against the last day's best, so that a pool with no replicas is not always in alarm.
+      # Against the last day's best half hour, so that a pool with no replicas is not always in alarm.
       - alert: MoegateLastReplica
         expr: |
-          max by (pool) (sum by (pool, instance) (moegate_router_single_replica_experts))
-          > min_over_time(
-            (
-              max by (pool) (sum by (pool, instance) (moegate_router_single_replica_experts))
-              and on (pool) max by (pool) (moegate_router_missing_experts) == 0
-            )[1d:1m]
-          )
+          pool:moegate_single_replica_experts:max
+          > min_over_time(max_over_time(pool:moegate_single_replica_experts:max[30m])[1d:1m])
         for: 5m
         labels: {severity: warning}
         annotations:

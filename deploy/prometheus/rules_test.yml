@@ -9,8 +9,8 @@ tests:
       - {series: 'moegate_router_missing_experts{pool="bad",instance="r",layer="0"}', values: 0x19 3x5}
       - {series: 'moegate_router_missing_experts{pool="good",instance="r",layer="0"}', values: 8 8 0x30}
       - {series: 'moegate_router_single_replica_experts{pool="bad",instance="r",layer="0"}', values: 0x5 4x30}
-      # It starts with nothing served, and never has replicas.
-      - {series: 'moegate_router_single_replica_experts{pool="good",instance="r",layer="0"}', values: 0 0 8x30}
+      # It starts with nothing served, and has a replica only for a moment.
+      - {series: 'moegate_router_single_replica_experts{pool="good",instance="r",layer="0"}', values: 0 0 8 8 4 8x30}
     alert_rule_test:
       - {eval_time: 4m, alertname: MoegateLastReplica}
       - eval_time: 15m

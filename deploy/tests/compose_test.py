@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import urllib.parse
 import urllib.request
@@ -18,6 +19,8 @@ from tests.cluster import eventually
 DEPLOY = Path("deploy/compose.yaml").resolve().parent
 HEALTH_CHECK = json.loads(image("cpu")["HEALTHCHECK"].split(" CMD ")[1])
 ENTRY = json.loads(image("cpu")["ENTRYPOINT"])
+
+needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
 
 
 def services(*files):
@@ -44,6 +47,7 @@ def test_the_gpu_override_moves_only_the_experts():
     assert (expert["image"], expert["deploy"]["replicas"]) == ("moegate:cuda", 2)
 
 
+@needs_promtool
 def test_the_rules_pass_promtool():
     run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
     run("promtool", "test", "rules", DEPLOY / "prometheus/rules_test.yml")
@@ -98,6 +102,7 @@ def query(stack, expression):
     return json.loads(reply)["data"]["result"] if reply else []
 
 
+@needs_promtool
 def test_metrics_pass_promtool(stack):
     for name in ("router", "expert-0"):
         run("promtool", "check", "metrics", input=fetch(stack[name][0], 7071, "/metrics"))

@@ -41,12 +41,12 @@ EVERYTHING = {
             "device": "cuda",
             "shards": ["0-2/4", "3/4"],
             "replicas": 2,
-            "pod": {"nodeSelector": {"gpu": "h100"}},
+            "pod": {"nodeSelector": {"gpu": "h100"}, "securityContext": {"runAsUser": 1000}},
         },
     },
     "tls": {"existingSecret": "ours", "existingTokenSecret": "tokens"},
     "serviceMonitor": {"enabled": True},
-    "networkPolicy": {"callers": [], "scrapers": []},
+    "networkPolicy": {"callers": None, "scrapers": []},
 }
 
 
@@ -212,12 +212,40 @@ def test_a_gpu_group_with_existing_secrets():
     )
     assert {"name": "MOEGATE_MODEL", "value": "/model/a b"} in container["env"]
     assert pod["nodeSelector"] == {"gpu": "h100"}
+    assert pod["securityContext"].items() >= {"runAsUser": 1000, "fsGroup": 65532}.items()
+    assert container["lifecycle"]["preStop"]["sleep"]["seconds"] == 35
     for role in ("router", "expert"):
         assert all(
             rule["from"]
             for rule in objects["NetworkPolicy", f"pool-moegate-{role}"]["spec"]["ingress"]
         )
     assert objects["ServiceMonitor", "pool-moegate"]["spec"]["endpoints"][0]["port"] == "metrics"
+
+
+def test_the_download_step_leaves_a_fetched_model_alone(tmp_path):
+    pod = render(EVERYTHING)["Deployment", "pool-moegate-h100-0"]["spec"]["template"]["spec"]
+    (tmp_path / ".fetched").write_text("a/b@main\n")
+    for revision, code in (("main", 0), ("other", 1)):
+        variables = {"FOLDER": str(tmp_path), "ID": "a/b", "REVISION": revision, "PATH": os.defpath}
+        result = subprocess.run(
+            pod["initContainers"][0]["command"], env=variables, capture_output=True, text=True
+        )
+        assert (result.returncode, "holds a/b@main" in result.stderr) == (code, bool(code))
+
+
+def test_a_generated_certificate_takes_names_and_addresses():
+    secret = render({"tls": {"extraNames": ["moe.example", "10.0.0.5"]}})[
+        "Secret", "pool-moegate-tls"
+    ]
+    text = run(
+        "openssl",
+        "x509",
+        "-noout",
+        "-text",
+        input=base64.b64decode(secret["data"]["tls.crt"]).decode(),
+    )
+    assert "DNS:moe.example" in text
+    assert "IP Address:10.0.0.5" in text
 
 
 def test_each_shard_may_lose_one_pod_at_a_time():

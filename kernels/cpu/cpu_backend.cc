@@ -86,6 +86,21 @@ class CpuBackend final : public Backend {
     return expert;
   }
 
+  // Threads that share a small matrix would fault in the same huge page, and
+  // wait for each other.
+  std::vector<absl::StatusOr<std::unique_ptr<ResidentExpert>>> LoadAll(
+      std::span<const ExpertSource> sources) override {
+    constexpr int64_t kSmallExpertBytes = 32 << 20;
+    if (sources.empty() || sources.front().shape.bytes() > kSmallExpertBytes)
+      return Backend::LoadAll(sources);
+    std::vector<absl::StatusOr<std::unique_ptr<ResidentExpert>>> experts(
+        sources.size());
+    pool_.ParallelFor(std::ssize(sources),
+                      std::ssize(sources) * sources.front().shape.bytes(),
+                      [&](int64_t i) { experts[i] = Load(sources[i]); });
+    return experts;
+  }
+
   absl::Status Run(const Batch& batch,
                    absl::FunctionRef<bool()> pause) override {
     CHECK_LT(++depth_, std::ssize(workspaces_));

@@ -11,8 +11,8 @@ model:
   volume: {}
   # The checkpoint's folder within it.
   path: ""
-  # Fetches a Hugging Face model into that folder before each pod starts. Without a volume,
-  # each pod fetches all of it to its node's disk.
+  # Fetches a Hugging Face model into that folder unless that has been done. User 65532 must be
+  # able to write there. Without a volume, each pod fetches all of it to its node's disk.
   download:
     id: ""
     # Pin a commit: routers refuse services that hold another checkpoint.
@@ -22,7 +22,7 @@ model:
     envSecret: ""
 
 # Each `settings` is flags of the command, without their dashes: {capacity-factor: 1.25}.
-# Each `pod` is more fields of the pod's spec, such as nodeSelector and tolerations.
+# Each `pod` is laid over the pod's spec, with fields such as nodeSelector and tolerations.
 router:
   replicas: 2
   serviceType: ClusterIP
@@ -55,7 +55,7 @@ tls:
   enabled: true
   # A secret with tls.crt, tls.key and ca.crt, as cert-manager writes. By default one is generated.
   existingSecret: ""
-  # More names for a generated certificate, by which callers reach the routers.
+  # More names or addresses for a generated certificate, by which callers reach the routers.
   extraNames: []
   # A secret with token, expert-token and admin-token. By default one is generated.
   existingTokenSecret: ""
@@ -74,6 +74,8 @@ serviceMonitor:
   interval: 15s
 
 clusterDomain: cluster.local
+# How long the cluster's DNS keeps an answer. A service that is told to stop carries on for this long.
+dnsCacheSeconds: 30
 # Use "[::]" in an IPv6 cluster.
 listenHost: 0.0.0.0
 logFormat: json

@@ -1,6 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $ours := list (dict "podSelector" (dict "matchLabels" (include "moegate.labels" (list . "") | fromYaml))) }}
-{{- $callers := dict "router" (concat $ours .Values.networkPolicy.callers) "expert" $ours }}
+{{- $callers := dict "router" (concat $ours (.Values.networkPolicy.callers | default list)) "expert" $ours }}
 {{- range $component, $peers := $callers }}
 ---
 apiVersion: networking.k8s.io/v1

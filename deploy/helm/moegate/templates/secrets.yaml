@@ -3,13 +3,17 @@
 {{- $tls := .Values.tls }}
 {{- if and $tls.enabled (not $tls.existingSecret) }}
 {{- $domain := include "moegate.domain" . }}
-{{- $names := concat (list $name (printf "%s.%s" $name .Release.Namespace) (printf "%s.%s.svc" $name .Release.Namespace)
-      (printf "*.%s" $domain) (printf "*.%s-routers.%s" $name $domain) "localhost") $tls.extraNames }}
+{{- $names := (list $name (printf "%s.%s" $name .Release.Namespace) (printf "%s.%s.svc" $name .Release.Namespace)
+      (printf "*.%s" $domain) (printf "*.%s-routers.%s" $name $domain) "localhost") }}
+{{- $addresses := list "127.0.0.1" }}
+{{- range $tls.extraNames }}
+{{- if regexMatch "^[0-9.]+$|:" . }}{{ $addresses = append $addresses . }}{{ else }}{{ $names = append $names . }}{{ end }}
+{{- end }}
 {{- $oldCa := (lookup "v1" "Secret" .Release.Namespace (printf "%s-ca" $name)).data }}
 {{- $ca := "" }}
 {{- if $oldCa }}{{ $ca = buildCustomCert (get $oldCa "tls.crt") (get $oldCa "tls.key") }}
 {{- else }}{{ $ca = genCA "moegate" 3650 }}{{ end }}
-{{- $cert := genSignedCert $name (list "127.0.0.1") $names 3650 $ca }}
+{{- $cert := genSignedCert $name $addresses $names 3650 $ca }}
 ---
 # No pod mounts it. It signs a new certificate at each upgrade, which pods take up as they run.
 apiVersion: v1
