@@ -179,8 +179,9 @@ int Main(int argc, char** argv) {
     request.mutable_frame()->set_data(absl::Cord(std::string(bytes, 'x')));
     Response response;
     std::vector<double> times;
-    for (double spent = 0; spent < seconds; spent += times.back())
-      times.push_back(Seconds([&] { call(request, response); }));
+    double spent = 0;
+    while (spent < seconds)
+      spent += times.emplace_back(Seconds([&] { call(request, response); }));
     CHECK(response.frame().data() == request.frame().data());
     std::cout << nlohmann::json{{"api", api},
                                 {"bytes", bytes},

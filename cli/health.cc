@@ -21,7 +21,7 @@ absl::Status RunHealth(const HealthFlags& flags) {
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
   if (address.host == "::") address.host = "::1";
   const bool as_server = flags.probe.cert.empty() && flags.probe.key.empty();
-  const absl::Status status = WithContext(
+  absl::Status status = WithContext(
       CheckHealth(address, as_server ? flags.access : flags.probe, flags.live),
       address.ToString());
   if (!absl::IsUnavailable(status) || !as_server || flags.access.cert.empty())

@@ -41,11 +41,12 @@ absl::Status RunInspect(const std::string& model) {
     for (const StoredMatrix& gate : layer.group_gates)
       gate_bytes += gate.bytes();
     const ExpertShape& shape = layer.experts.front().shape;
+    const auto& shared = layer.shared;
     layers.push_back(
         {layer.name, absl::StrCat(layer.experts.size()),
          absl::StrCat(layer.rule.top_k), Scores(layer.rule),
          absl::StrCat(shape.hidden), absl::StrCat(shape.width),
-         layer.shared ? absl::StrCat(layer.shared->shape.width) : "-",
+         shared ? absl::StrCat(shared->shape.width) : "-",
          absl::StrCat(shape.gated ? "gated " : "", Name(shape.activation)),
          std::string(Name(shape.type)),
          FormatBytes(shape.bytes() * std::ssize(layer.experts))});
