@@ -3,11 +3,13 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "base",
     srcs = [
+        "file.cc",
         "host.cc",
         "text.cc",
     ],
     hdrs = [
         "arithmetic.h",
+        "file.h",
         "host.h",
         "status.h",
         "text.h",

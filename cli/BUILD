@@ -17,9 +17,13 @@ cc_library(
     visibility = ["//:__pkg__"],
     deps = [
         ":cli11",
+        "//base",
         "//expert_service",
+        "//model",
         "//placement",
         "//router",
+        "//router:routing",
+        "//rpc",
         "@env//:tcmalloc",
     ],
 )

@@ -2,44 +2,39 @@
 
 #include "base/status.h"
 #include "cli/flags.h"
+#include "cli/settings.h"
 
 namespace moegate {
 
-void AddFileFlag(CLI::App& command, const std::string& flag,
-                 const char* variable, std::string& path,
+void AddFileFlag(CLI::App& command, const std::string& flag, std::string& path,
                  const std::string& help) {
-  const auto set = [&path](const std::string& name, const std::string& value) {
-    if (value.empty())
-      throw CLI::ValidationError(name, "it is empty, but must name a file");
-    path = value;
-  };
-  // CLI11 would pass over an empty variable. It becomes a name that no file
-  // has, and fails when read.
-  if (const char* value = variable == nullptr ? nullptr : std::getenv(variable))
-    path = *value != '\0' ? value : absl::StrCat("(the empty ", variable, ")");
   command
       .add_option_function<std::string>(
-          flag, std::bind_front(set, flag),
-          variable == nullptr ? help
-                              : absl::StrCat(help, "; or set ", variable))
+          flag,
+          [&path, flag](const std::string& value) {
+            if (value.empty())
+              throw CLI::ValidationError(flag,
+                                         "it is empty, but must name a file");
+            path = value;
+          },
+          absl::StrCat(help, "; or set ", VariableOf(flag.substr(2))))
       ->type_name("FILE")
-      ->group("Access");
+      ->group(kAccessGroup);
 }
 
 void TokenFlag::AddTo(CLI::App& command, const std::string& help) {
-  AddFileFlag(command, flag, nullptr, file,
-              help + "; or put the token in " + variable);
+  AddFileFlag(command, flag, file, help + "; or put the token in " + variable);
 }
 
 void AddCertificateFlags(CLI::App& command, std::string& cert,
                          std::string& key) {
-  AddFileFlag(command, "--tls-cert", "MOEGATE_TLS_CERT", cert,
+  AddFileFlag(command, "--tls-cert", cert,
               "This process's certificate, in PEM");
-  AddFileFlag(command, "--tls-key", "MOEGATE_TLS_KEY", key, "Its private key");
+  AddFileFlag(command, "--tls-key", key, "Its private key");
 }
 
 void AddTrustFlag(CLI::App& command, std::string& ca, const std::string& help) {
-  AddFileFlag(command, "--tls-ca", "MOEGATE_TLS_CA", ca, help);
+  AddFileFlag(command, "--tls-ca", ca, help);
 }
 
 void CallerFlags::AddAccessTo(CLI::App& command) {
@@ -50,7 +45,7 @@ void CallerFlags::AddAccessTo(CLI::App& command) {
   command
       .add_flag("--insecure", access.insecure,
                 "Allow a token to go beyond loopback without TLS")
-      ->group("Access");
+      ->group(kAccessGroup);
 }
 
 void CallerFlags::AddTo(CLI::App& command) {

@@ -13,10 +13,9 @@
 
 namespace moegate {
 
-// `variable`, which may be null, gives the default. An empty value is an error,
+// An empty value is an error,
 // since an unset shell variable must not turn a guard off.
-void AddFileFlag(CLI::App& command, const std::string& flag,
-                 const char* variable, std::string& path,
+void AddFileFlag(CLI::App& command, const std::string& flag, std::string& path,
                  const std::string& help);
 
 // One token: a flag that names its file, and the variable that holds it

@@ -61,9 +61,9 @@ absl::Status RunBalance(const BalanceFlags& flags) {
   }
   ASSIGN_OR_RETURN(access.token, flags.admin_token.Read());
   if (access.token.empty())
-    return InvalidArgument(
-        "the services' admin token is needed: pass --admin-token-file, or set "
-        "MOEGATE_ADMIN_TOKEN");
+    return InvalidArgument("the services' admin token is needed: pass ",
+                           flags.admin_token.flag, ", or set ",
+                           flags.admin_token.variable);
   Balancer balancer(std::move(routers), access);
   if (flags.once || flags.dry_run) return RunRound(balancer, flags);
   do {

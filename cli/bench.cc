@@ -66,7 +66,9 @@ absl::StatusOr<Timing> Measure(RouterClient& client, const BenchFlags& flags,
     });
   Outcomes tally;
   for (auto& caller : callers) tally.Add(caller.get());
-  const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  // At a set rate, the last call may end early.
+  const double seconds =
+      absl::ToDoubleSeconds(std::max(absl::Now() - start, flags.duration));
   failure.Update(tally.first_failure);
   std::vector<double>& times = tally.milliseconds;
   if (times.empty())

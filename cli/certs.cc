@@ -1,13 +1,11 @@
-#include <fcntl.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -69,33 +67,41 @@ absl::StatusOr<Identity> Issue(const std::string& name, int days,
   return made;
 }
 
-// The file appears whole, since servers may be watching it.
-absl::Status Write(const fs::path& path, mode_t mode,
-                   absl::FunctionRef<bool(FILE*)> write) {
-  const std::string partial = path.string() + ".part";
-  unlink(partial.c_str());
-  FILE* file = fdopen(
-      open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode),
-      "w");
-  const bool written = file != nullptr && write(file);
-  if (file != nullptr && fclose(file) == 0 && written &&
-      std::rename(partial.c_str(), path.c_str()) == 0)
-    return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot write " + path.string());
+absl::Status WritePem(const fs::path& path, mode_t mode,
+                      absl::FunctionRef<int(BIO*)> encode) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> memory(BIO_new(BIO_s_mem()),
+                                                         BIO_free);
+  if (memory == nullptr || encode(memory.get()) != 1)
+    return absl::InternalError("cannot encode " + path.string());
+  char* text = nullptr;
+  const size_t size = BIO_get_mem_data(memory.get(), &text);
+  return ReplaceFile(path, {{std::string_view(text, size)}}, mode);
 }
 
 absl::Status Save(const Identity& identity, const fs::path& stem) {
-  RETURN_IF_ERROR(Write(stem.string() + ".key", 0600, [&](FILE* file) {
-    return PEM_write_PrivateKey(file, identity.key.get(), nullptr, nullptr, 0,
-                                nullptr, nullptr) == 1;
+  RETURN_IF_ERROR(WritePem(stem.string() + ".key", 0600, [&](BIO* out) {
+    return PEM_write_bio_PrivateKey(out, identity.key.get(), nullptr, nullptr,
+                                    0, nullptr, nullptr);
   }));
-  return Write(stem.string() + ".pem", 0644, [&](FILE* file) {
-    return PEM_write_X509(file, identity.cert.get()) == 1;
+  return WritePem(stem.string() + ".pem", 0644, [&](BIO* out) {
+    return PEM_write_bio_X509(out, identity.cert.get());
   });
 }
 
+// Only a file that is known to be absent may be made anew.
+absl::StatusOr<bool> Exists(const fs::path& path) {
+  std::error_code error;
+  const bool exists = fs::exists(path, error);
+  if (error)
+    return absl::ErrnoToStatus(error.value(),
+                               "cannot look for " + path.string());
+  return exists;
+}
+
 absl::StatusOr<Identity> LoadOrMakeAuthority(const fs::path& folder) {
-  if (!fs::exists(folder / "ca.pem") && !fs::exists(folder / "ca.key")) {
+  ASSIGN_OR_RETURN(const bool has_cert, Exists(folder / "ca.pem"));
+  ASSIGN_OR_RETURN(const bool has_key, Exists(folder / "ca.key"));
+  if (!has_cert && !has_key) {
     ASSIGN_OR_RETURN(
         Identity made,
         Issue("moegate authority", 3650,
@@ -134,11 +140,12 @@ absl::Status RunCerts(const CertsFlags& flags) {
     names.push_back((address.IsNumeric() ? "IP:" : "DNS:") + host);
   }
   const fs::path folder = flags.folder;
-  std::error_code error;
-  if (flags.hosts.empty() && fs::exists(folder / "server.pem", error))
+  ASSIGN_OR_RETURN(const bool renewing, Exists(folder / "server.pem"));
+  if (renewing && flags.hosts.empty())
     return InvalidArgument(
         "renewing replaces the server's names: give --hosts again, or --hosts "
         "localhost");
+  std::error_code error;
   fs::create_directories(folder, error);
   if (error)
     return absl::ErrnoToStatus(error.value(), "cannot create " + flags.folder);
@@ -155,10 +162,10 @@ absl::Status RunCerts(const CertsFlags& flags) {
   RETURN_IF_ERROR(Save(server, folder / "server"));
   RETURN_IF_ERROR(Save(client, folder / "client"));
   for (const char* name : {"token", "admin-token"}) {
-    if (fs::exists(folder / name)) continue;
-    RETURN_IF_ERROR(Write(folder / name, 0600, [](FILE* file) {
-      return fputs((RandomToken() + "\n").c_str(), file) >= 0;
-    }));
+    ASSIGN_OR_RETURN(const bool exists, Exists(folder / name));
+    if (!exists)
+      RETURN_IF_ERROR(
+          ReplaceFile(folder / name, {{RandomToken() + "\n"}}, 0600));
   }
   std::cout << flags.folder
             << " holds ca, server and client (.pem and .key), token and "

@@ -52,9 +52,11 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
 
 ChildProcess::~ChildProcess() {
   if (output_ < 0) return;
-  kill(pid_, SIGKILL);
+  Kill();
   Reap();
 }
+
+void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
 
 std::vector<std::string> ChildProcess::ReadLines() {
   std::array<char, 4096> bytes = {};

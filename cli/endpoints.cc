@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/version.h"
 #include "cli/flags.h"
+#include "cli/settings.h"
 
 namespace moegate {
 
@@ -28,10 +29,9 @@ void EndpointFlags::AddTo(CLI::App& command) {
       .add_flag(
           "--insecure", insecure,
           "Allow addresses beyond loopback, without TLS and authentication")
-      ->group("Access");
+      ->group(kAccessGroup);
   AddCertificateFlags(command, access.cert, access.key);
-  AddFileFlag(command, "--tls-client-ca", "MOEGATE_TLS_CLIENT_CA",
-              access.client_ca,
+  AddFileFlag(command, "--tls-client-ca", access.client_ca,
               "Serve only callers whose certificate this authority signed");
   token.emplace(CallerToken())
       .AddTo(command, "Serve only callers that have this token");

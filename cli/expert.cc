@@ -69,7 +69,9 @@ absl::Status RunExpert(const ExpertFlags& flags) {
         "the admin token must differ from the callers' token");
   ASSIGN_OR_RETURN(const auto server,
                    ExpertServer::Start(options, *endpoints.registry));
-  ASSIGN_OR_RETURN(auto store, LoadStore(checkpoint, flags, stop));
+  auto loaded = LoadStore(checkpoint, flags, stop);
+  if (!loaded.ok()) return StopSignal::LimitShutdown(loaded.status());
+  std::unique_ptr<ExpertStore> store = *std::move(loaded);
   const std::string holdings =
       absl::StrCat(flags.shard.Size(checkpoint.experts_per_layer()),
                    " experts in each of ", store->Holdings().layers_size(),
@@ -85,13 +87,13 @@ absl::Status RunExpert(const ExpertFlags& flags) {
               << std::flush;
   }
   while (!stop.Wait(absl::Milliseconds(500))) server->ReadDevice();
-  // Ctrl-C reaches a parent's children too, and its router still needs them to
-  // drain.
-  if (flags.supervised && StopSignal::IsFromTerminal())
+  if (flags.supervised) {
+    // The parent ends it, when its router can do without.
+    TellParent("signalled");
     absl::SleepFor(absl::InfiniteDuration());
+  }
   server->Drain();
-  StopSignal::LimitShutdown();
-  return absl::OkStatus();
+  return StopSignal::LimitShutdown(absl::OkStatus());
 }
 
 }  // namespace

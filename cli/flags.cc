@@ -118,18 +118,14 @@ void AddRoutingFlags(CLI::App& command, v1::RoutingOptions& options) {
            "Who keeps a place at a full expert");
   add_word("--overflow", "drop|reroute", &Options::mutable_overflow,
            "Drop the rest, or send them to their next-best expert with room");
-  CLI::Option* on =
-      command
-          .add_flag_callback(
-              "--renormalize", [&options] { options.set_renormalize(true); },
-              "Divide the weights that a token is left with by their sum")
-          ->group("Routing");
   command
-      .add_flag_callback(
-          "--no-renormalize", [&options] { options.set_renormalize(false); },
-          "Do not, whatever the router or the checkpoint says")
-      ->group("Routing")
-      ->excludes(on);
+      .add_flag_function(
+          "--renormalize,!--no-renormalize",
+          [&options](int64_t sign) { options.set_renormalize(sign > 0); },
+          "Divide the weights that a token is left with by their sum; or do "
+          "not, whatever the router or the checkpoint says")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw)
+      ->group("Routing");
   add("--epsilon", "P", &Options::set_epsilon,
       "The probability that a token's experts are drawn at random");
   add("--expert-dropout", "P", &Options::set_expert_dropout,

@@ -42,10 +42,9 @@ Action DefineHealth(CLI::App& command) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   AddCertificateFlags(command, flags->access.cert, flags->access.key);
-  AddFileFlag(command, "--probe-cert", nullptr, flags->probe.cert,
+  AddFileFlag(command, "--probe-cert", flags->probe.cert,
               "A client certificate to show, in place of the server's own");
-  AddFileFlag(command, "--probe-key", nullptr, flags->probe.key,
-              "Its private key");
+  AddFileFlag(command, "--probe-key", flags->probe.key, "Its private key");
   command.add_flag(
       "--live", flags->live,
       "Succeed if it answers at all, even while it loads or drains");

@@ -50,8 +50,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
                    Plan(checkpoint, std::move(wishes)));
   // The services are for this router alone, whatever guards the router itself.
   options.expert_access.token = RandomToken();
-  std::vector<std::string> environment = {"MOEGATE_TOKEN=" +
-                                          options.expert_access.token};
+  std::vector<std::string> environment = {
+      absl::StrCat(CallerToken().variable, "=", options.expert_access.token)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("MOEGATE_"))
       environment.emplace_back(*entry);
@@ -68,6 +68,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
         "--shard=" + planned.shard.ToString(),
         "--device=" + planned.device.ToString(),
         absl::StrCat("--threads=", planned.threads),
+        absl::StrCat("--max-in-flight=", options.max_in_flight_bytes),
         "--listen=127.0.0.1:0",
         endpoints.metrics ? "--metrics=127.0.0.1:0" : "--metrics=off",
         "--supervised"};
@@ -153,6 +154,9 @@ std::vector<const LocalCluster::Service*> LocalCluster::Poll() {
       if (kind == "loaded")
         words >> service.loaded_bytes >> service.total_bytes;
       if (kind == "ready") words >> service.address >> service.metrics_url;
+      // A signal to the whole group is for the router, which still needs its
+      // services to drain.
+      if (kind == "signalled" && stop_.Check().ok()) service.process->Kill();
     }
     if (service.process->output() < 0) ended.push_back(&service);
   }

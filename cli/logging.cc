@@ -7,13 +7,13 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
-#include "absl/log/log.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "nlohmann/json.hpp"
 #include "rpc/request_log.h"
 
@@ -59,13 +59,16 @@ std::vector<std::string> Logging::FlagsOf(const CLI::App& command) {
 
 void Logging::Send(const absl::LogEntry& entry) {
   if (!entry.stacktrace().empty()) return;  // a fatal entry comes twice
-  const std::string time = absl::FormatTime(
-      "%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
-  const std::string level =
+  Write(
       entry.verbosity() > 0
           ? "debug"
-          : absl::AsciiStrToLower(absl::LogSeverityName(entry.log_severity()));
-  std::string_view message = entry.text_message();
+          : absl::AsciiStrToLower(absl::LogSeverityName(entry.log_severity())),
+      entry.text_message());
+}
+
+void Logging::Write(std::string_view level, std::string_view message) const {
+  const std::string time = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(),
+                                            absl::UTCTimeZone());
   std::string line;
   if (is_json()) {
     nlohmann::ordered_json fields = {{"time", time}, {"level", level}};
@@ -90,7 +93,7 @@ void Logging::Send(const absl::LogEntry& entry) {
 int Logging::LoggedOutput::sync() {
   for (const std::string_view line :
        absl::StrSplit(view(), '\n', absl::SkipWhitespace()))
-    LOG(INFO) << line;
+    logging_.Write("info", line);
   str("");
   return 0;
 }

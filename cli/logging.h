@@ -31,14 +31,22 @@ class Logging final : public absl::LogSink {
 
  private:
   // With JSON, what would be printed is logged, since a container's two outputs
-  // are read as one.
+  // are read as one. No level hides it.
   class LoggedOutput final : public std::stringbuf {
+   public:
+    explicit LoggedOutput(const Logging& logging) : logging_(logging) {}
+
+   private:
     int sync() override;
+
+    const Logging& logging_;
   };
+
+  void Write(std::string_view level, std::string_view message) const;
 
   std::string format_ = "text";
   std::string level_ = "info";
-  LoggedOutput output_;
+  LoggedOutput output_{*this};
   std::streambuf* const usual_output_;
 };
 

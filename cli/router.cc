@@ -38,8 +38,7 @@ absl::Status RunRouter(const RouterFlags& flags) {
             << std::flush;
   stop.Wait();
   server->Drain();
-  StopSignal::LimitShutdown();
-  return absl::OkStatus();
+  return StopSignal::LimitShutdown(absl::OkStatus());
 }
 
 }  // namespace

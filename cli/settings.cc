@@ -14,9 +14,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "model/file.h"
 
 namespace moegate {
 namespace {
@@ -27,13 +27,21 @@ using Settings = std::map<std::string, std::string>;
 constexpr std::string_view kPrefix = "MOEGATE_";
 constexpr int64_t kMaxFileBytes = 1 << 20;
 
-std::string VariableOf(std::string_view flag) {
-  return absl::StrCat(
-      kPrefix, absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}})));
-}
-
 bool TakesSettings(const CLI::App* command) {
   return command->get_option_no_throw("--config") != nullptr;
+}
+
+// The variable that may hold the token itself, if the flag names a token's
+// file.
+std::optional<std::string> TokenVariableOf(std::string_view flag) {
+  if (!flag.ends_with("token-file")) return std::nullopt;
+  return VariableOf(absl::StripSuffix(flag, "-file"));
+}
+
+bool IsSetting(const CLI::App* command, const CLI::Option* option) {
+  if (TakesSettings(command))
+    return !option->get_group().empty() && option != command->get_help_ptr();
+  return option->get_group() == kAccessGroup && option->get_expected_min() > 0;
 }
 
 // With `lists`, only those that take several values.
@@ -42,9 +50,9 @@ std::set<std::string> FlagsOf(const std::vector<const CLI::App*>& commands,
   std::set<std::string> flags;
   for (const CLI::App* command : commands) {
     for (const CLI::Option* option : command->get_options()) {
-      if (!option->get_group().empty() && option != command->get_help_ptr() &&
+      if (IsSetting(command, option) &&
           (!lists || option->get_delimiter() == ','))
-        flags.insert(option->get_single_name());
+        flags.insert(option->get_lnames().begin(), option->get_lnames().end());
     }
   }
   return flags;
@@ -76,9 +84,11 @@ std::optional<std::string> Intended(std::string_view name,
 // Other programs may use the prefix too, as Kubernetes does for a service of
 // this name.
 absl::Status CheckEnvironment(const std::set<std::string>& flags) {
-  std::set<std::string> known = {"MOEGATE_TOKEN", "MOEGATE_EXPERT_TOKEN",
-                                 "MOEGATE_ADMIN_TOKEN"};
-  for (const std::string& flag : flags) known.insert(VariableOf(flag));
+  std::set<std::string> known;
+  for (const std::string& flag : flags) {
+    known.insert(VariableOf(flag));
+    if (const auto token = TokenVariableOf(flag)) known.insert(*token);
+  }
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
     const std::string name(assignment.substr(0, assignment.find('=')));
@@ -93,11 +103,7 @@ absl::Status CheckEnvironment(const std::set<std::string>& flags) {
 absl::StatusOr<Settings> ReadConfig(
     const std::string& path, const std::vector<const CLI::App*>& commands) {
   const std::set<std::string> flags = FlagsOf(commands);
-  ASSIGN_OR_RETURN(const auto file, File::Open(path));
-  if (file->size() > kMaxFileBytes)
-    return InvalidArgument("it has ", file->size(), " bytes; the limit is ",
-                           kMaxFileBytes);
-  ASSIGN_OR_RETURN(const std::string text, file->ReadText(0, file->size()));
+  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path, kMaxFileBytes));
   std::istringstream lines(
       std::string(absl::StripPrefix(text, "\xEF\xBB\xBF")));
   std::vector<CLI::ConfigItem> items;
@@ -144,7 +150,47 @@ Settings Given(const std::vector<std::string>& arguments) {
   return given;
 }
 
+// The arguments that set `option`, from the environment or else from `filed`.
+absl::StatusOr<std::vector<std::string>> ArgumentsFor(const CLI::Option& option,
+                                                      const Settings& filed) {
+  Settings values;
+  bool has_token = false;
+  for (const std::string& flag : option.get_lnames()) {
+    if (const char* value = std::getenv(VariableOf(flag).c_str()))
+      values[flag] = value;
+    if (const auto token = TokenVariableOf(flag))
+      has_token = std::getenv(token->c_str()) != nullptr;
+  }
+  const bool from_file = values.empty() && !has_token;
+  for (const std::string& flag : option.get_lnames()) {
+    if (from_file && filed.contains(flag)) values[flag] = filed.at(flag);
+  }
+  std::vector<std::string> arguments;
+  for (const auto& [flag, value] : values) {
+    // An unset shell variable must not turn a guard off.
+    if (value.empty())
+      return InvalidArgument(from_file ? flag : VariableOf(flag), " is empty");
+    arguments.push_back(absl::StrCat("--", flag, "=", value));
+  }
+  return arguments;
+}
+
+// Empty if no file is named.
+absl::StatusOr<Settings> ReadNamedConfig(
+    const Settings& given, const std::vector<const CLI::App*>& commands) {
+  const char* path = given.contains("config") ? given.at("config").c_str()
+                                              : std::getenv("MOEGATE_CONFIG");
+  if (path == nullptr) return Settings();
+  return WithContext(ReadConfig(path, commands),
+                     absl::StrCat("config file ", Quote(path)));
+}
+
 }  // namespace
+
+std::string VariableOf(std::string_view flag) {
+  return absl::StrCat(
+      kPrefix, absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}})));
+}
 
 void AddConfigFlag(CLI::App& command) {
   command
@@ -160,30 +206,23 @@ absl::StatusOr<std::vector<std::string>> WithSettings(
       arguments.empty() ? nullptr
                         : app.get_subcommand_no_throw(arguments.front());
   const Settings given = Given(arguments);
-  if (command == nullptr || !TakesSettings(command) || given.contains("help"))
-    return arguments;
-  const std::vector<const CLI::App*> commands =
-      app.get_subcommands(TakesSettings);
-  RETURN_IF_ERROR(CheckEnvironment(FlagsOf(commands)));
+  if (command == nullptr || given.contains("help")) return arguments;
   Settings filed;
-  if (const char* path = given.contains("config")
-                             ? given.at("config").c_str()
-                             : std::getenv("MOEGATE_CONFIG")) {
-    ASSIGN_OR_RETURN(filed,
-                     WithContext(ReadConfig(path, commands),
-                                 absl::StrCat("config file ", Quote(path))));
+  if (TakesSettings(command)) {
+    const std::vector<const CLI::App*> commands =
+        app.get_subcommands(TakesSettings);
+    RETURN_IF_ERROR(CheckEnvironment(FlagsOf(commands)));
+    ASSIGN_OR_RETURN(filed, ReadNamedConfig(given, commands));
   }
-  for (const std::string& flag : FlagsOf({command})) {
-    const char* variable = std::getenv(VariableOf(flag).c_str());
-    if (given.contains(flag) || (variable == nullptr && !filed.contains(flag)))
+  for (const CLI::Option* option : command->get_options()) {
+    if (!IsSetting(command, option) ||
+        std::ranges::any_of(option->get_lnames(), [&](const std::string& flag) {
+          return given.contains(flag);
+        }))
       continue;
-    const std::string value = variable != nullptr ? variable : filed.at(flag);
-    // An unset shell variable must not turn a guard off.
-    if (value.empty())
-      return InvalidArgument(variable != nullptr ? VariableOf(flag) : flag,
-                             " is empty");
-    arguments.insert(arguments.begin() + 1,
-                     absl::StrCat("--", flag, "=", value));
+    ASSIGN_OR_RETURN(const std::vector<std::string> added,
+                     ArgumentsFor(*option, filed));
+    arguments.insert(arguments.begin() + 1, added.begin(), added.end());
   }
   return arguments;
 }

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "absl/log/check.h"
+#include "absl/log/log.h"
 #include "absl/time/clock.h"
 
 namespace moegate {
@@ -38,16 +39,13 @@ bool StopSignal::Wait(absl::Duration timeout) const {
   return TEMP_FAILURE_RETRY(poll(&watched, 1, milliseconds)) > 0;
 }
 
-bool StopSignal::IsFromTerminal() {
-  sigset_t pending;
-  return sigpending(&pending) == 0 && sigismember(&pending, SIGINT) == 1;
-}
-
-void StopSignal::LimitShutdown() {
-  std::thread([] {
+absl::Status StopSignal::LimitShutdown(absl::Status outcome) {
+  std::thread([outcome] {
     absl::SleepFor(absl::Seconds(2));
-    _exit(EXIT_SUCCESS);
+    LOG_IF(ERROR, !outcome.ok()) << outcome;
+    _exit(outcome.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
   }).detach();
+  return outcome;
 }
 
 absl::Status StopSignal::Check() const {

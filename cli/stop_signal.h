@@ -20,13 +20,10 @@ class StopSignal {
   // CANCELLED once a stop has been requested.
   absl::Status Check() const;
 
-  // Whether the request, which must have come, is SIGINT.
-  static bool IsFromTerminal();
-
-  // Gives the process two seconds to stop, and then ends it with success. gRPC
-  // would wait for ever on a peer that has stopped reading, and no state is
-  // lost.
-  static void LimitShutdown();
+  // Gives the process two seconds to stop, and then ends it with `outcome`,
+  // which it returns. gRPC would wait for ever on a peer that has stopped
+  // reading, and no state is lost.
+  static absl::Status LimitShutdown(absl::Status outcome);
 
   // It is readable once a stop has been requested.
   int descriptor() const { return descriptor_; }

@@ -30,9 +30,7 @@ absl::Status RunUp(const UpFlags& flags,
   std::cout << "Router listening on " << cluster->router_address().ToString()
             << ", metrics " << endpoints.metrics_url() << "\n"
             << std::flush;
-  RETURN_IF_ERROR(cluster->Supervise());
-  StopSignal::LimitShutdown();
-  return absl::OkStatus();
+  return StopSignal::LimitShutdown(cluster->Supervise());
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ class Workload {
   // be.
   absl::Status Prepare();
 
-  // One caller's run, of at least one call. Any number may run at once.
+  // One caller's run. Any number may run at once.
   Outcomes CallUntil(absl::Time start, absl::Time end);
 
  private:

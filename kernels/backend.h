@@ -95,8 +95,8 @@ class Backend {
   }
 
   // Fills every row's output, adding its experts in ascending order, in f32.
-  // `pause` is called between experts. It may run one inner batch, and if it
-  // returns true, this one ends as CANCELLED.
+  // `pause` is called often, and never within an expert. It may run one inner
+  // batch, and if it returns true, this one ends as CANCELLED.
   virtual absl::Status Run(const Batch& batch,
                            absl::FunctionRef<bool()> pause) = 0;
 };

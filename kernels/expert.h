@@ -13,7 +13,8 @@
 namespace moegate {
 
 // Where one linear map, y = W x + bias, can be read from. W is [rows, columns].
-// Loaders read a few rows at a time, so a matrix is never in memory twice.
+// Loaders read a few rows at a time, so only a matrix that is stored transposed
+// is ever in memory twice.
 struct MatrixSource {
   WeightType type;
   int64_t rows = 0;

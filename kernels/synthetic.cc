@@ -5,17 +5,11 @@
 #include <cstring>
 #include <numbers>
 
+#include "base/arithmetic.h"
 #include "kernels/cpu/vector_ops.h"
 
 namespace moegate {
 namespace {
-
-// SplitMix64's finaliser: any position of a stream can be had directly.
-uint64_t Mix(uint64_t value) {
-  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31);
-}
 
 std::vector<float> RandomFloats(int64_t first, int64_t count, float deviation,
                                 uint64_t seed) {
@@ -23,8 +17,8 @@ std::vector<float> RandomFloats(int64_t first, int64_t count, float deviation,
   const float scale = deviation * std::numbers::sqrt3_v<float> * 0x1p-31F;
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) {
-    values[i] = scale * static_cast<float>(static_cast<int32_t>(
-                            Mix((start + i) * 0x9e3779b97f4a7c15)));
+    values[i] = scale * static_cast<float>(
+                            static_cast<int32_t>(Mix((start + i) * kMixStep)));
   }
   return values;
 }
@@ -34,7 +28,7 @@ std::vector<float> RandomFloats(int64_t first, int64_t count, float deviation,
 void FillQuantizedRow(WeightType type, int64_t columns, float deviation,
                       uint64_t seed, std::byte* row) {
   uint64_t state = Mix(seed);
-  const auto next = [&state] { return Mix(state += 0x9e3779b97f4a7c15); };
+  const auto next = [&state] { return Mix(state += kMixStep); };
   std::fill_n(row, type.RowBytes(columns), std::byte{0});
   for (int64_t i = 0; i < type.CodeBytes(columns); ++i) {
     const auto code = static_cast<uint8_t>(next());

@@ -5,7 +5,6 @@ cc_library(
         "config_steps.cc",
         "encoder_decoder_steps.cc",
         "families.cc",
-        "file.cc",
         "fingerprint.cc",
         "folder.cc",
         "json.cc",

@@ -1,5 +1,7 @@
 #include "model/checkpoint.h"
 
+#include <set>
+
 #include "base/status.h"
 #include "model/families.h"
 #include "model/folder.h"
@@ -7,6 +9,35 @@
 #include "model/layer_finder.h"
 
 namespace moegate {
+namespace {
+
+// With FP8 expanded to 16 bits.
+int64_t BytesUnder(const TensorMap& tensors, const std::string& prefix) {
+  int64_t bytes = 0;
+  for (auto next = tensors.lower_bound(prefix);
+       next != tensors.end() && next->first.starts_with(prefix); ++next) {
+    bytes += next->second.bytes * (next->second.dtype == "F8_E4M3" ? 2 : 1);
+  }
+  return bytes;
+}
+
+// Of layers that are stored past the stack's depth, such as those that predict
+// further tokens. Nobody loads them.
+int64_t UnusedLayerBytes(const TensorMap& tensors, const ModelConfig& config) {
+  std::set<std::string_view> stems;
+  for (const TensorNames& names : config.namings)
+    stems.insert(names.block.substr(0, names.block.find("$0")));
+  int64_t total = 0;
+  for (const std::string_view stem : stems) {
+    for (int index = config.depth; const int64_t bytes = BytesUnder(
+                                       tensors, absl::StrCat(stem, index, "."));
+         ++index)
+      total += bytes;
+  }
+  return total;
+}
+
+}  // namespace
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
   auto contents = std::make_shared<Contents>();
@@ -21,11 +52,15 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
       WithContext(ParseModelConfig(json.Logged(contents->settings)),
                   config_path.string()));
   contents->model_type = stacks.front().model_type;
+  contents->client_bytes = BytesUnder(contents->tensors, "");
   for (const ModelConfig& config : stacks) {
+    contents->client_bytes -= UnusedLayerBytes(contents->tensors, config);
     for (const int index : config.moe_layers) {
       ASSIGN_OR_RETURN(contents->layers.emplace_back(),
                        WithContext(FindLayer(config, contents->tensors, index),
                                    contents->folder.string()));
+      contents->client_bytes -=
+          BytesUnder(contents->tensors, contents->layers.back().block);
     }
   }
   return Checkpoint(std::move(contents));
@@ -44,21 +79,6 @@ int64_t Checkpoint::SharedBytes() const {
   int64_t bytes = 0;
   for (const Layer& layer : layers())
     bytes += layer.shared ? layer.shared->shape.bytes() : 0;
-  return bytes;
-}
-
-int64_t Checkpoint::ClientBytes() const {
-  const TensorMap& tensors = contents_->tensors;
-  const auto bytes_under = [&](const std::string& prefix) {
-    int64_t bytes = 0;
-    for (auto next = tensors.lower_bound(prefix);
-         next != tensors.end() && next->first.starts_with(prefix); ++next) {
-      bytes += next->second.bytes * (next->second.dtype == "F8_E4M3" ? 2 : 1);
-    }
-    return bytes;
-  };
-  int64_t bytes = bytes_under("");
-  for (const Layer& layer : layers()) bytes -= bytes_under(layer.block);
   return bytes;
 }
 

@@ -40,9 +40,9 @@ class Checkpoint {
   // the shared experts.
   int64_t BytesPerExpertId() const;
   int64_t SharedBytes() const;
-  // What a client holds: the tensors outside the MoE blocks, with FP8 expanded
-  // to 16 bits.
-  int64_t ClientBytes() const;
+  // What a client holds: the model's tensors outside the MoE blocks, with FP8
+  // expanded to 16 bits.
+  int64_t ClientBytes() const { return contents_->client_bytes; }
 
  private:
   struct Contents {
@@ -51,6 +51,7 @@ class Checkpoint {
     std::map<std::string, std::string> settings;
     TensorMap tensors;
     std::vector<Layer> layers;  // these point into `tensors`
+    int64_t client_bytes = 0;
   };
 
   explicit Checkpoint(std::shared_ptr<const Contents> contents)

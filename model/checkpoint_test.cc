@@ -61,6 +61,13 @@ TEST_F(CheckpointTest, DescribesItsLayers) {
   EXPECT_EQ(checkpoint.BytesPerExpertId(), 2 * 200 * 300 * 2);
 }
 
+TEST_F(CheckpointTest, AClientHoldsNoLayerPastTheModelsDepth) {
+  for (const std::string name :
+       {"layers.0.norm", "layers.1.norm", "layers.2.norm", "head"})
+    tensors_[name] = {name, "F32", {1}, "1234"};
+  EXPECT_EQ(Unwrap(Open({{"num_hidden_layers", 1}})).ClientBytes(), 4);
+}
+
 TEST_F(CheckpointTest, NamesEachFaultOfTheConfig) {
   EXPECT_THAT(
       Open({{"model_type", "llama"}}),

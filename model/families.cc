@@ -198,6 +198,7 @@ absl::Status ReadSizes(const JsonObject& json, const Family& family,
   ASSIGN_OR_RETURN(const int64_t layers,
                    as_encoder ? config.first_index
                               : json.Integer(stack.layers_key, 1, kMaxCount));
+  config.depth = static_cast<int>(layers);
   config.moe_layers.resize(layers);
   std::iota(config.moe_layers.begin(), config.moe_layers.end(), 0);
   const auto& keys = family.expert_count_keys;

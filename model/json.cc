@@ -1,8 +1,8 @@
 #include "model/json.h"
 
+#include "base/file.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "model/file.h"
 #include "nlohmann/json.hpp"
 
 namespace moegate {
@@ -95,12 +95,7 @@ absl::StatusOr<JsonObject> JsonObject::Parse(std::string_view text) {
 
 absl::StatusOr<JsonObject> JsonObject::ReadFile(
     const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const auto file, File::Open(path));
-  if (file->size() > kMaxJsonBytes) {
-    return InvalidArgument(path.string(), " has ", file->size(),
-                           " bytes; the limit is ", kMaxJsonBytes);
-  }
-  ASSIGN_OR_RETURN(const std::string text, file->ReadText(0, file->size()));
+  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path, kMaxJsonBytes));
   return WithContext(Parse(text), path.string());
 }
 
@@ -129,7 +124,8 @@ const Json* JsonObject::Find(std::string_view key) const {
   const auto found = value_->find(key);
   const Json* value =
       found == value_->end() || found->is_null() ? nullptr : &*found;
-  // Anything deeper than a list is logged by its own keys, or is an error.
+  // An object is logged by its own keys. Lists of lists are not logged: only
+  // our own format has one, and it has no client config to compare.
   if (log_ != nullptr && (value == nullptr ||
                           (!value->is_object() &&
                            std::ranges::all_of(*value, &Json::is_primitive)))) {

@@ -44,6 +44,7 @@ struct ModelConfig {
   // "encoder", "decoder" or empty; and the number of layers before it.
   std::string_view stack;
   int first_index = 0;
+  int depth = 0;                // the stack's layers, of either kind
   std::vector<int> moe_layers;  // ascending, within the stack
   int experts = 0;
   GateRule rule;

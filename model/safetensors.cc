@@ -1,12 +1,8 @@
 #include "model/safetensors.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
-#include <fstream>
 #include <limits>
 #include <string_view>
 #include <utility>
@@ -126,8 +122,15 @@ absl::StatusOr<TensorMap> ReadHeader(const std::shared_ptr<const File>& file) {
   return tensors;
 }
 
-bool WriteTo(const std::filesystem::path& path,
-             std::span<const TensorToWrite> tensors) {
+}  // namespace
+
+absl::StatusOr<TensorMap> OpenSafetensors(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  return WithContext(ReadHeader(file), path.string());
+}
+
+absl::Status WriteSafetensors(const std::filesystem::path& path,
+                              std::span<const TensorToWrite> tensors) {
   nlohmann::json entries = nlohmann::json::object();
   for (size_t offset = 0; const TensorToWrite& tensor : tensors) {
     entries[tensor.name] = {
@@ -139,38 +142,10 @@ bool WriteTo(const std::filesystem::path& path,
   std::string header = entries.dump();
   header.resize(RoundUp(std::ssize(header), 8), ' ');
   const uint64_t length = header.size();
-  std::ofstream stream(path, std::ios::binary);
-  stream.write(reinterpret_cast<const char*>(&length), kLengthBytes) << header;
-  for (const TensorToWrite& tensor : tensors) stream << tensor.data;
-  stream.close();
-  return stream.good();
-}
-
-}  // namespace
-
-absl::StatusOr<TensorMap> OpenSafetensors(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const auto file, File::Open(path));
-  return WithContext(ReadHeader(file), path.string());
-}
-
-absl::Status WriteSafetensors(const std::filesystem::path& path,
-                              std::span<const TensorToWrite> tensors) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  // Renaming would replace a link or a device, such as /dev/null, in place of
-  // writing to it.
-  const fs::file_status status = fs::symlink_status(path, ignored);
-  const bool direct = fs::exists(status) && !fs::is_regular_file(status);
-  const fs::path first =
-      direct ? path
-             : fs::path(absl::StrCat(path.string(), ".", getpid(), ".part"));
-  if (WriteTo(first, tensors) &&
-      (direct || std::rename(first.c_str(), path.c_str()) == 0))
-    return absl::OkStatus();
-  const absl::Status failure =
-      absl::ErrnoToStatus(errno, "cannot write " + path.string());
-  if (!direct) fs::remove(first, ignored);
-  return failure;
+  std::vector<std::string_view> pieces = {
+      {reinterpret_cast<const char*>(&length), kLengthBytes}, header};
+  for (const TensorToWrite& tensor : tensors) pieces.emplace_back(tensor.data);
+  return WriteOutput(path, pieces);
 }
 
 }  // namespace moegate

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/file.h"
+#include "base/file.h"
 
 namespace moegate {
 

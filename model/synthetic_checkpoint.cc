@@ -1,9 +1,8 @@
 #include "model/synthetic_checkpoint.h"
 
-#include <cerrno>
-#include <fstream>
 #include <vector>
 
+#include "base/file.h"
 #include "base/status.h"
 #include "kernels/synthetic.h"
 #include "model/safetensors.h"
@@ -53,10 +52,7 @@ absl::Status WriteSyntheticCheckpoint(const SyntheticModel& model,
                                  {"num_experts_per_tok", 2},
                                  {"hidden_act", "gelu"},
                                  {"norm_topk_prob", true}};
-  if (std::ofstream(folder / "config.json") << config.dump(2) << std::flush)
-    return absl::OkStatus();
-  return absl::ErrnoToStatus(errno,
-                             "cannot write config.json in " + folder.string());
+  return ReplaceFile(folder / "config.json", {{config.dump(2)}});
 }
 
 }  // namespace moegate

@@ -1,4 +1,4 @@
-# Pure functions of a request, with no network.
+# What needs no gRPC.
 cc_library(
     name = "routing",
     srcs = [
@@ -35,6 +35,7 @@ cc_library(
     ],
     visibility = [
         "//benchmarks:__pkg__",
+        "//cli:__pkg__",
         "//tests/fuzz:__pkg__",
     ],
     deps = [

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "base/arithmetic.h"
+
 namespace moegate {
 
 // Random numbers that are looked up, not drawn in turn: each depends only on a
@@ -23,10 +25,7 @@ class Chance {
  private:
   // SplitMix64's output at that step.
   uint64_t Bits(uint64_t number) const {
-    uint64_t bits = key_ + (number + 1) * 0x9e3779b97f4a7c15;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return bits ^ (bits >> 31);
+    return Mix(key_ + (number + 1) * kMixStep);
   }
 
   uint64_t key_;

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.cluster import eventually, free_address, moegate
 from tests.reference import assert_rows_close, tokens
-from tests.wire import Caller
+from tests.wire import Caller, Stream, request
 
 COMMANDS = [
     "demo",
@@ -218,3 +219,46 @@ def test_up_outlives_a_replica(cluster, model):
     os.kill(child_pids(up)[0], signal.SIGKILL)
     eventually(lambda: "was killed by signal 9" in up.log())
     model.check(tokens(9, 32), Caller(up).forward(tokens(9, 32)))
+
+
+def test_a_signal_to_all_of_up_leaves_the_services_to_the_router(cluster, model):
+    up = cluster.start("up", model, "--max-in-flight=3MiB")
+    (child,) = child_pids(up)
+    assert f"--max-in-flight={3 << 20}" in Path(f"/proc/{child}/cmdline").read_text()
+    # A request that the router has taken in, and cannot yet pass on.
+    stream, x = Stream(up), tokens(2, 32)
+    message = request(x)
+    data = message.hidden_states.data
+    message.hidden_states.data = data[:128]
+    stream.send(1, message, total_bytes=len(data))
+    stream.send(2, request(x))
+    assert stream.receive()[0] == 2
+    for pid in (up.process.pid, child):
+        os.kill(pid, signal.SIGTERM)
+    time.sleep(0.3)  # longer than an idle service takes to stop
+    stream.send(1, offset=128, data=data[128:])
+    model.check(x, stream.receive()[1])
+    assert up.process.wait(30) == 0
+
+
+def test_a_signal_to_the_last_service_ends_it_and_up(cluster, model):
+    up = cluster.start("up", model)
+    cluster.servers.remove(up)
+    os.kill(child_pids(up)[0], signal.SIGTERM)
+    assert up.process.wait(30) == 1
+    assert "every expert service has ended" in up.log()
+
+
+def test_bench_counts_the_time_after_its_last_call(cluster, model):
+    flags = "--json", "--tokens=10", "--rate=0.4", "--seconds=0.5"
+    result = moegate("bench", "--router", cluster.serve(model).address, *flags)
+    assert 0 < json.loads(result.stdout)[0]["tokens_per_second"] <= 20
+
+
+def test_certs_names_what_it_cannot_read_or_write(tmp_path):
+    (tmp_path / "ca.pem").symlink_to("ca.pem")
+    assert "Too many levels of symbolic links" in failure("certs", "--out", tmp_path)
+    (tmp_path / "ca.pem").unlink()
+    (tmp_path / "server.key").mkdir()
+    assert "server.key: Is a directory" in failure("certs", "--out", tmp_path)
+    assert not list(tmp_path.glob("*.part"))

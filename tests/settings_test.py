@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import subprocess
 
 import pytest
@@ -34,6 +35,53 @@ def test_the_command_line_wins_over_the_environment_and_that_over_the_file(
     options = client.forward(0, tokens(1, 32)).options
     assert options.items() >= {"top_k": 3, "seed": 5, "capacity": 9, "renormalize": True}.items()
     assert len(client.describe().services) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "flags", "expected"),
+    [
+        ("renormalize = false", [], [], False),
+        ("no-renormalize = true", [], [], False),
+        ("renormalize = true", [], ["--no-renormalize"], False),
+        ("no-renormalize = true", ["MOEGATE_RENORMALIZE=true"], [], True),
+    ],
+)
+def test_a_flag_and_its_opposite_are_one_setting(
+    cluster, model, tmp_path, text, variables, flags, expected
+):
+    (tmp_path / "config").write_text(text)
+    flags = "--experts", cluster.expert(model).address, "--config", tmp_path / "config", *flags
+    router = cluster.start("router", model, *flags, prefix=["env", *variables])
+    options = moegate.Client(router.address).describe().default_options
+    assert (options.HasField("renormalize"), options.renormalize) == (True, expected)
+
+
+def test_a_flag_and_its_opposite_cannot_both_be_given(model):
+    result = commands.moegate("up", "--model", model, "--renormalize", "--no-renormalize")
+    assert (result.returncode > 0, "--renormalize" in result.stderr) == (True, True)
+
+
+def test_a_token_in_the_environment_wins_over_the_files(cluster, model, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).write_text(name)
+    (tmp_path / "config").write_text(f'token-file = "{tmp_path}/old"')
+    up = cluster.start(
+        "up", model, "--config", tmp_path / "config", prefix=["env", "MOEGATE_TOKEN=new"]
+    )
+    for name, code in (("old", 1), ("new", 0)):
+        variables = os.environ | {"MOEGATE_TOKEN_FILE": str(tmp_path / name)}
+        assert commands.moegate("status", "--router", up.address, env=variables).returncode == code
+
+
+def test_no_log_level_hides_what_a_command_prints(model):
+    flags = "--listen=127.0.0.1:0", "--metrics=off", "--log-format=json", "--log-level=warning"
+    command = [BINARY, "expert", "--model", model.folder, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as expert:
+        try:
+            assert select.select([expert.stderr], [], [], 60)[0]
+            assert json.loads(expert.stderr.readline())["message"].startswith("Holding")
+        finally:
+            expert.kill()
 
 
 @pytest.mark.parametrize("command", ["up", "expert", "router", "balance"])

@@ -1,8 +1,8 @@
 #ifndef MOEGATE_KERNELS_CPU_VECTOR_OPS_H_
 #define MOEGATE_KERNELS_CPU_VECTOR_OPS_H_
 
-// Elementwise work on rows, on the best instruction set of this CPU. An
-// element's result never depends on its position or on the row's length.
+// Work on rows, on the best instruction set of this CPU. An elementwise result
+// never depends on its position or on the row's length.
 
 #include <cstddef>
 #include <cstdint>

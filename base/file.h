@@ -1,11 +1,15 @@
-#ifndef MOEGATE_MODEL_FILE_H_
-#define MOEGATE_MODEL_FILE_H_
+#ifndef MOEGATE_BASE_FILE_H_
+#define MOEGATE_BASE_FILE_H_
+
+#include <sys/types.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -39,6 +43,21 @@ class File {
   int64_t size_ = 0;
 };
 
+// The whole file, unless it has more than `limit` bytes.
+absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path,
+                                          int64_t limit);
+
+// Writes the pieces to a file that then takes the place of `path`, so that a
+// reader sees all of it or none, and a failure leaves the old one.
+absl::Status ReplaceFile(const std::filesystem::path& path,
+                         std::span<const std::string_view> pieces,
+                         mode_t mode = 0666);
+
+// The same for a path that a user named, except that a link or a device, such
+// as /dev/null, is written to and not replaced.
+absl::Status WriteOutput(const std::filesystem::path& path,
+                         std::span<const std::string_view> pieces);
+
 }  // namespace moegate
 
-#endif  // MOEGATE_MODEL_FILE_H_
+#endif  // MOEGATE_BASE_FILE_H_

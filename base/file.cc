@@ -1,0 +1,108 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/status.h"
+
+namespace moegate {
+namespace {
+
+// Returns errno, or zero.
+int WritePieces(const std::filesystem::path& path, int flags, mode_t mode,
+                std::span<const std::string_view> pieces) {
+  const int descriptor =
+      open(path.c_str(), flags | O_WRONLY | O_CREAT | O_CLOEXEC, mode);
+  if (descriptor < 0) return errno;
+  int error = 0;
+  for (std::string_view piece : pieces) {
+    while (error == 0 && !piece.empty()) {
+      const ssize_t count =
+          TEMP_FAILURE_RETRY(write(descriptor, piece.data(), piece.size()));
+      if (count < 0) error = errno;
+      piece.remove_prefix(std::max<ssize_t>(count, 0));
+    }
+  }
+  return close(descriptor) != 0 && error == 0 ? errno : error;
+}
+
+absl::Status WriteStatus(int error, const std::filesystem::path& path) {
+  return absl::ErrnoToStatus(error, "cannot write " + path.string());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const File>> File::Open(
+    const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0)
+    return absl::ErrnoToStatus(errno, "cannot open " + path.string());
+  auto file = std::make_shared<File>(path, descriptor);
+  struct stat info = {};
+  if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
+    return InvalidArgument(path.string(), " is not a regular file");
+  }
+  file->size_ = info.st_size;
+  return file;
+}
+
+File::~File() { close(descriptor_); }
+
+absl::Status File::Read(int64_t offset, int64_t bytes, void* out) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_, static_cast<char*>(out) + done,
+                                bytes - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return absl::ErrnoToStatus(errno, "cannot read " + path_);
+    if (count == 0)
+      return absl::DataLossError(
+          absl::StrCat(path_, " is truncated: it has no byte ", offset + done));
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> File::ReadText(int64_t offset,
+                                           int64_t bytes) const {
+  std::string text(bytes, '\0');
+  RETURN_IF_ERROR(Read(offset, bytes, text.data()));
+  return text;
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path,
+                                          int64_t limit) {
+  ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  if (file->size() > limit)
+    return InvalidArgument(path.string(), " has ", file->size(),
+                           " bytes; the limit is ", limit);
+  return file->ReadText(0, file->size());
+}
+
+absl::Status ReplaceFile(const std::filesystem::path& path,
+                         std::span<const std::string_view> pieces,
+                         mode_t mode) {
+  const std::string partial =
+      absl::StrCat(path.string(), ".", getpid(), ".part");
+  unlink(partial.c_str());  // one left behind might have another mode
+  int error = WritePieces(partial, O_EXCL, mode, pieces);
+  if (error == 0 && std::rename(partial.c_str(), path.c_str()) != 0)
+    error = errno;
+  if (error != 0) unlink(partial.c_str());
+  return WriteStatus(error, path);
+}
+
+absl::Status WriteOutput(const std::filesystem::path& path,
+                         std::span<const std::string_view> pieces) {
+  struct stat info = {};
+  if (lstat(path.c_str(), &info) != 0 || S_ISREG(info.st_mode))
+    return ReplaceFile(path, pieces);
+  return WriteStatus(WritePieces(path, O_TRUNC, 0666, pieces), path);
+}
+
+}  // namespace moegate
