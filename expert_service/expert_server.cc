@@ -61,7 +61,7 @@ class GrpcExpertServer final
 
   RawStream* Compute(grpc::CallbackServerContext* context) override {
     if (const absl::Status allowed =
-            CheckToken(*context, options_.access.token);
+            Authorize(*context, options_.access.token, *this);
         !allowed.ok())
       return RefuseStream(allowed);
     return StreamServer<v1::ComputeRequest, v1::ComputeResponse>::Start(
@@ -148,7 +148,7 @@ class GrpcExpertServer final
         state == v1::SERVICE_STATE_LOADING
             ? 1
             : store_->version() + (state == v1::SERVICE_STATE_READY ? 2 : 3);
-    response.set_holdings_version(version);
+
     if (std::exchange(told, version) != version)
       *response.mutable_holdings() = Holdings(state);
     if (state != v1::SERVICE_STATE_LOADING) *response.mutable_load() = Load();

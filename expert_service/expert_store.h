@@ -45,8 +45,8 @@ struct StoreOptions {
   std::optional<int64_t> memory_budget;
   // If set, see CreateModelledBackend.
   std::function<Rates()> modelled_rates;
-  // Told the bytes loaded and their total, after each expert. An error ends the
-  // load.
+  // Told the bytes loaded and their total, as the load goes on. An error ends
+  // the load.
   std::function<absl::Status(int64_t, int64_t)> progress;
 };
 

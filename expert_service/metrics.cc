@@ -52,8 +52,9 @@ prometheus::Counter& ServiceMetrics::Tokens(const std::string& layer,
   if (expert >= std::ssize(counters)) counters.resize(expert + 1);
   if (counters[expert] == nullptr)
     counters[expert] =
-        &AddExpertCounter(registry_, "moegate_expert_tokens_total",
-                          "Tokens that this service computed.", layer, expert);
+        &AddCounter(registry_, "moegate_expert_tokens_total",
+                    "Tokens that this service computed.",
+                    {{"layer", layer}, {"expert", absl::StrCat(expert)}});
   return *counters[expert];
 }
 

@@ -75,27 +75,31 @@ class LayerModel {
   std::vector<ServiceState> states_;
 };
 
-// Copies of the experts that are in no shard. One that exists stays where it
-// is.
-Copies Restore(const PoolLayer& layer, const std::vector<PoolService>& services,
-               size_t index, std::vector<int64_t>& spare) {
-  const LayerModel shards(layer, services, index);
-  Copies copies(services.size());
-  std::vector<int> missing;
-  const auto place = [&](size_t service, int expert) {
-    copies[service].insert(expert);
+// Copies of the experts that are in no shard. Those that exist stay where they
+// are, and are charged to `spare` in every layer before any is added.
+CopyPlan Restore(const std::vector<PoolLayer>& layers,
+                 const std::vector<PoolService>& services,
+                 std::vector<int64_t>& spare) {
+  CopyPlan plan(layers.size(), Copies(services.size()));
+  const auto place = [&](size_t index, int expert, size_t service) {
+    plan[index][service].insert(expert);
     spare[service] -= services[service].layers[index].bytes_per_expert;
   };
-  for (int expert = 0; expert < std::ssize(layer.rows); ++expert) {
-    if (shards.IsHeld(expert)) continue;
-    const auto holder =
-        std::ranges::find_if(services, [&](const PoolService& service) {
-          return service.layers[index].extra.contains(expert);
-        });
-    holder == services.end() ? missing.push_back(expert)
-                             : place(holder - services.begin(), expert);
+  std::vector<std::pair<size_t, int>> missing;
+  for (size_t index = 0; index < layers.size(); ++index) {
+    const LayerModel shards(layers[index], services, index);
+    for (int expert = 0; expert < std::ssize(layers[index].rows); ++expert) {
+      if (shards.IsHeld(expert)) continue;
+      const auto holder =
+          std::ranges::find_if(services, [&](const PoolService& service) {
+            return service.layers[index].extra.contains(expert);
+          });
+      holder == services.end()
+          ? missing.push_back({index, expert})
+          : place(index, expert, holder - services.begin());
+    }
   }
-  for (const int expert : missing) {
+  for (const auto& [index, expert] : missing) {
     const auto room = [&](size_t service) {
       const PoolService::Holding& holding = services[service].layers[index];
       return holding.open ? spare[service] - holding.bytes_per_expert : -1;
@@ -103,9 +107,9 @@ Copies Restore(const PoolLayer& layer, const std::vector<PoolService>& services,
     size_t roomiest = 0;
     for (size_t service = 1; service < services.size(); ++service)
       roomiest = room(service) > room(roomiest) ? service : roomiest;
-    if (room(roomiest) >= 0) place(roomiest, expert);
+    if (room(roomiest) >= 0) place(index, expert, roomiest);
   }
-  return copies;
+  return plan;
 }
 
 // Adds the copy that helps most, if any does. `room` counts experts.
@@ -152,14 +156,12 @@ bool AddBestCopy(LayerModel& model, std::vector<int64_t>& room,
 
 CopyPlan PlanCopies(const std::vector<PoolLayer>& layers,
                     const std::vector<PoolService>& services) {
-  CopyPlan plan(layers.size());
-  if (services.empty()) return plan;
+  if (services.empty()) return CopyPlan(layers.size());
   std::vector<int64_t> spare;
   spare.reserve(services.size());
   for (const PoolService& service : services)
     spare.push_back(service.spare_bytes);
-  for (size_t index = 0; index < layers.size(); ++index)
-    plan[index] = Restore(layers[index], services, index, spare);
+  CopyPlan plan = Restore(layers, services, spare);
 
   for (size_t index = 0; index < layers.size(); ++index) {
     const Copies restored = plan[index];

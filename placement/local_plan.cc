@@ -1,6 +1,7 @@
 #include "placement/local_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/status.h"
 #include "base/text.h"
@@ -78,7 +79,12 @@ std::vector<PlannedService> EqualShards(const ModelSize& model,
           ServiceGpuBytes(model) +
           service.shard.Size(model.experts) * GpuBytesPerExpertId(model);
       if (!wishes.devices.empty()) {
-        service.device = wishes.devices[plan.size() % wishes.devices.size()];
+        // Whenever a shard would come round to the same device, the turn slips
+        // by one.
+        const size_t devices = wishes.devices.size();
+        const size_t slips =
+            replica * std::gcd<size_t>(shards, devices) / devices;
+        service.device = wishes.devices[(plan.size() + slips) % devices];
       } else if (const auto most = std::ranges::max_element(room);
                  most != room.end() && *most >= bytes) {
         *most -= bytes;
@@ -100,7 +106,7 @@ absl::StatusOr<std::vector<PlannedService>> PlanLocalServices(
     return InvalidArgument("cannot make ", wishes.shards,
                            " shards of a layer's ", model.experts, " experts");
   }
-  // With only devices given, each runs one process.
+  // With only devices given, the fewest shards that give each a process.
   const int shards =
       wishes.shards > 0
           ? wishes.shards

@@ -33,11 +33,12 @@ struct LocalMachine {
 };
 
 struct LocalWishes {
-  // The number of equal shards. Zero gives each device one shard, sized to
-  // suit.
+  // The number of equal shards. With zero, `devices` decides it; or with none
+  // of those, each device has one shard, sized to suit.
   int shards = 0;
   int replicas = 1;
-  // Taken in turn. With none, the GPUs are filled and the CPU takes the rest.
+  // Taken in turn, keeping replicas apart. With none, the GPUs are filled and
+  // the CPU takes the rest.
   std::vector<Device> devices;
 };
 

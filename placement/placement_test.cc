@@ -67,6 +67,9 @@ TEST(LocalPlanTest, FillsTheGpusAndLeavesRoomForAClient) {
   EXPECT_THAT(Plan(machine, {.replicas = 2, .devices = devices}),
               ElementsAre("0/1 cuda:2 1", "0/1 cpu 8"));
   EXPECT_THAT(
+      Plan(machine, {.shards = 2, .replicas = 2, .devices = devices}),
+      ElementsAre("0/2 cuda:2 1", "1/2 cpu 4", "0/2 cpu 4", "1/2 cuda:2 1"));
+  EXPECT_THAT(
       PlanLocalServices(kModel, machine, {.shards = 1, .devices = devices}),
       FailsWith("2 devices for only 1 processes"));
 }
@@ -164,6 +167,17 @@ TEST(CopyPlanTest, CopiesWhatIsHotOrOnASlowDeviceAndThenLeavesItAlone) {
   EXPECT_EQ(PlanCopies(layers, {ServiceWith({0, 1}, 9, 20),
                                 ServiceWith({2, 3}, 0)})[0][0],
             (std::set{2, 3}));
+}
+
+TEST(CopyPlanTest, ALaterLayersOnlyCopiesLeaveNoRoomForAnEarlierLayers) {
+  const std::vector<PoolLayer> layers(2, {"", kCost, {1, 1, 1}});
+  std::vector services = {ServiceWith({0}, 3), ServiceWith({0}, 1)};
+  for (PoolService& service : services)
+    service.layers.push_back(service.layers[0]);
+  services[0].layers[0].extra = {1};
+  services[0].layers[1].extra = {1, 2};
+  EXPECT_THAT(PlanCopies(layers, services)[0],
+              ElementsAre(ElementsAre(1), ElementsAre(2)));
 }
 
 TEST(CopyPlanTest, RestoresLostExpertsFirstAndStaysWithinMemory) {

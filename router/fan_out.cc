@@ -89,7 +89,7 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
   };
 
   void Dispatch() {
-    if (request_.call->abandoned()) return;
+    if (request_.call->abandoned()) return End(request_.call->reason());
     const std::shared_ptr<const PoolView> view = owner_.pool_.view();
     const auto& holders = view->holders[request_.layer];
     std::vector<int64_t> rows(holders.size());
@@ -98,7 +98,7 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
     // other.
     const int32_t shared = request_.routed_experts;
     if (shared < std::ssize(rows))
-      rows[shared] = std::ranges::count(assignments_.counts, 1);
+      rows[shared] = assignments_.TokensWithOnly(shared);
     std::vector<int32_t> missing;
     for (int32_t expert = 0; expert < std::ssize(rows); ++expert) {
       if (rows[expert] > 0 && holders[expert].empty())
@@ -151,28 +151,33 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
     Send(*view, choice, turn);
   }
 
+  absl::Duration LongestWait() const {
+    const absl::Time deadline = request_.call->deadline();
+    return deadline == absl::InfiniteFuture()
+               ? kLongestWait
+               : (deadline - history_.start) * 0.8;
+  }
+
+  void GiveUpOn(const std::string& busy_service, absl::Duration waited) {
+    End(absl::ResourceExhaustedError(absl::StrCat(
+        "overloaded: after ", absl::Trunc(waited, absl::Milliseconds(1)),
+        ", service ", busy_service,
+        " still has no room, and no replica has either")));
+  }
+
   // Tries again after as long as it has waited so far, so that a crowd costs
   // little.
   void Wait(const std::string& busy_service, absl::Time now, bool is_next) {
     const absl::Duration waited = now - history_.start;
-    const absl::Duration allowed =
-        request_.call->deadline() == absl::InfiniteFuture()
-            ? kLongestWait
-            : (request_.call->deadline() - history_.start) * 0.8;
     const absl::Duration pause = std::clamp(
         waited, absl::Milliseconds(5), absl::Milliseconds(is_next ? 5 : 250));
-    if (waited + pause > allowed) {
-      return End(absl::ResourceExhaustedError(absl::StrCat(
-          "overloaded: after ", absl::Trunc(waited, absl::Milliseconds(1)),
-          ", service ", busy_service,
-          " still has no room, and no replica has either")));
-    }
+    if (waited + pause > LongestWait()) return GiveUpOn(busy_service, waited);
     const absl::MutexLock lock(mutex_);
     if (!done_) return;
     alarm_ = std::make_unique<grpc::Alarm>();
     alarm_->Set(absl::ToChronoTime(now + pause),
                 [self = shared_from_this()](bool expired) {
-                  if (expired && !self->request_.call->abandoned())
+                  if (expired)
                     self->owner_.tasks_.Run(self->CostOf(self->assignments_),
                                             [self] { self->Dispatch(); });
                 });
@@ -241,6 +246,9 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
       if (!done_ || slot.settled || slot.backup != nullptr) return;
     }
     const bool full = absl::IsResourceExhausted(status);
+    if (const absl::Duration waited = absl::Now() - history_.start;
+        full && waited > LongestWait())
+      return GiveUpOn(link.peer().address.ToString(), waited);
     if (!full && (history_.moves >= kMostMoves ||
                   !(absl::IsUnavailable(status) ||
                     absl::IsFailedPrecondition(status)))) {

@@ -33,8 +33,8 @@ struct FanOutRequest {
 //
 // A part goes to other replicas if its service is lost, is full or no longer
 // holds an expert. If its service falls silent, it goes to them as well, and
-// the first answer counts. With every replica too busy, it waits for as long as
-// its deadline allows.
+// the first answer counts. With every replica too busy, it waits for most of
+// the time to its deadline, or for a fixed time if it has none.
 class FanOut {
  public:
   // The arguments must last until every `done` has run.

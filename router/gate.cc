@@ -75,7 +75,7 @@ absl::StatusOr<Gate> Gate::Load(const Layer& layer, Arena& arena,
 absl::StatusOr<RoutedBatch> Gate::Read(const v1::ForwardRequest& request,
                                        const v1::RoutingOptions& flags,
                                        int64_t max_slots) const {
-  const bool supplied = request.has_expert_ids() || request.has_weights();
+  const bool supplied = SuppliesRouting(request);
   RoutedBatch routed;
   ASSIGN_OR_RETURN(routed.plan,
                    MakePlan(*layer_, flags, request.options(), supplied));

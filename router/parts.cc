@@ -53,6 +53,15 @@ Assignments Assignments::Of(const Routing& routing, const Routing& shared) {
   return all;
 }
 
+int64_t Assignments::TokensWithOnly(int32_t expert) const {
+  int64_t found = 0;
+  for (size_t first = 0; const auto count : counts) {
+    found += count == 1 && experts[first] == expert ? 1 : 0;
+    first += count;
+  }
+  return found;
+}
+
 std::vector<Part> SplitByService(const Assignments& all,
                                  std::span<const Share> shares, int32_t shared,
                                  int64_t max_rows, int64_t max_assignments) {

@@ -21,6 +21,8 @@ namespace moegate {
 struct Assignments {
   static Assignments Of(const Routing& routing, const Routing& shared);
 
+  int64_t TokensWithOnly(int32_t expert) const;
+
   std::vector<int64_t> tokens;   // ascending
   std::vector<uint32_t> counts;  // how many of the entries below each token has
   std::vector<int32_t> experts;  // ascending within a token

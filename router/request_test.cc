@@ -126,6 +126,8 @@ TEST_F(RequestTest, AnExpertNamedTwiceGetsBothWeights) {
   EXPECT_THAT(all.counts, ElementsAre(2, 1));
   EXPECT_THAT(all.experts, ElementsAre(1, 3, 3));
   EXPECT_THAT(all.weights, ElementsAre(2, 5, 8));
+  EXPECT_EQ(all.TokensWithOnly(3), 1);
+  EXPECT_EQ(all.TokensWithOnly(1), 0);
 }
 
 // tests/routing_test.py checks the values. This takes the same paths under the

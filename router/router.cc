@@ -119,7 +119,7 @@ void Router::Handle(v1::ForwardRequest request, std::shared_ptr<Call> call,
                      std::move(call), std::move(done), arrival};
   const auto most_tokens =
       static_cast<int64_t>(request.ByteSizeLong()) / (2 * checkpoint_.hidden());
-  const int64_t token_cost = request.has_expert_ids()
+  const int64_t token_cost = SuppliesRouting(request)
                                  ? 16 * checkpoint_.hidden()
                                  : gates_[*layer].token_cost();
   tasks_.Run(most_tokens * token_cost,

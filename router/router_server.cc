@@ -100,11 +100,7 @@ class GrpcRouterServer final : public RouterServer, public RouterService {
 
  private:
   absl::Status Authorize(const grpc::CallbackServerContext& context) {
-    absl::Status status = CheckToken(context, access_.token);
-    if (status.ok()) return status;
-    router_->RecordOutcome(status.code());
-    LogRequest("", "", absl::Now(), status);
-    return status;
+    return moegate::Authorize(context, access_.token, *router_);
   }
 
   const std::unique_ptr<Router> router_;

@@ -26,7 +26,8 @@ struct Choice {
   bool runs() const { return expert != kNoExpert && !withdrawn; }
 };
 
-// Each token's choices, best first. No token has an expert twice.
+// Each token's choices, in the order chosen; a rerouted pair keeps its slot. No
+// token has an expert twice.
 class Routing {
  public:
   Routing() = default;

@@ -38,7 +38,8 @@ class ServiceLink : public std::enable_shared_from_this<ServiceLink> {
     bool silent = false;
   };
 
-  // `changed` is called, with no lock held, after the connection has changed.
+  // `changed` is called after the connection has changed. It must not close the
+  // link.
   ServiceLink(Peer peer, Dialer dialer, std::function<void()> changed);
 
   // Connects, sends a heartbeat or acts on silence, as is due. One thread calls

@@ -75,8 +75,7 @@ void ServicePool::Close() {
   closing_.Notify();
   ticker_.join();
   absl::ReleasableMutexLock lock(mutex_);
-  std::vector<std::shared_ptr<ServiceLink>> all = links_;
-  all.insert(all.end(), leaving_.begin(), leaving_.end());
+  const std::vector<std::shared_ptr<ServiceLink>> all = AllLinks();
   lock.Release();
   for (const auto& link : all) link->Close();
 }
@@ -110,8 +109,7 @@ void ServicePool::Tick() {
       leaving_, [](const auto& link) { return !link->idle(); });
   const std::vector left(done.begin(), done.end());
   leaving_.erase(done.begin(), done.end());
-  std::vector<std::shared_ptr<ServiceLink>> all = links_;
-  all.insert(all.end(), leaving_.begin(), leaving_.end());
+  const std::vector<std::shared_ptr<ServiceLink>> all = AllLinks();
   lock.Release();
   for (const auto& link : left) link->Close();
   for (const auto& link : all) link->Tick();
@@ -225,6 +223,12 @@ void ServicePool::Rebuild() {
   }
   if (coverage_observer_) coverage_observer_(view->covered);
   view_ = std::move(view);
+}
+
+std::vector<std::shared_ptr<ServiceLink>> ServicePool::AllLinks() const {
+  std::vector<std::shared_ptr<ServiceLink>> all = links_;
+  all.insert(all.end(), leaving_.begin(), leaving_.end());
+  return all;
 }
 
 }  // namespace moegate

@@ -66,10 +66,14 @@ class ServicePool {
   void AwaitFirstContact(absl::Duration timeout) const;
 
   // `observer` is told now, and after each change, whether every expert is
-  // served. It replaces the one before, and may be empty.
+  // served. It runs under the pool's lock, replaces the one before, and may be
+  // empty.
   void WatchCoverage(std::function<void(bool)> observer);
 
  private:
+  // Those that are leaving too.
+  std::vector<std::shared_ptr<ServiceLink>> AllLinks() const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetPeers(const std::vector<Peer>& peers);
   void Tick();
   void Rebuild();

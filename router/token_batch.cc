@@ -94,7 +94,7 @@ absl::StatusOr<TokenBatch> ReadTokens(const v1::ForwardRequest& request,
 
 absl::Status ReadModalities(const v1::ForwardRequest& request, int64_t count,
                             TokenBatch& batch) {
-  const bool supplied = request.has_expert_ids() || request.has_weights();
+  const bool supplied = SuppliesRouting(request);
   if (!request.has_modality()) {
     return count == 0 || supplied ? absl::OkStatus()
                                   : InvalidArgument(

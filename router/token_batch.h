@@ -56,6 +56,11 @@ absl::StatusOr<Routing> ReadRouting(const v1::ForwardRequest& request,
                                     const TokenBatch& batch,
                                     const Layer& layer);
 
+// Whether the caller's own routing takes the place of the gate's.
+inline bool SuppliesRouting(const v1::ForwardRequest& request) {
+  return request.has_expert_ids() || request.has_weights();
+}
+
 }  // namespace moegate
 
 #endif  // MOEGATE_ROUTER_TOKEN_BATCH_H_

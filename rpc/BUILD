@@ -12,6 +12,7 @@ cc_library(
     srcs = [
         "access.cc",
         "address.cc",
+        "buffer.cc",
         "call.cc",
         "request_log.cc",
         "tensor.cc",
@@ -20,6 +21,7 @@ cc_library(
         "access.h",
         "address.h",
         "budget.h",
+        "buffer.h",
         "call.h",
         "framing.h",
         "load.h",

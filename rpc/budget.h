@@ -39,7 +39,6 @@ class Budget {
         FormatBytes(limit_)));
   }
 
-  int64_t limit() const { return limit_; }
   int64_t used() const { return *used_; }
 
  private:

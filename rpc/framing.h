@@ -37,6 +37,14 @@ inline v1::Tensor& Payload(v1::PartialSums& message) {
   return *message.mutable_rows();
 }
 
+// What a request is admitted for, given the size of its payload's data. A
+// payload that has both data and values is refused later.
+template <typename Request>
+uint64_t BytesToAdmit(Request& request, uint64_t data_bytes) {
+  return std::max<uint64_t>(data_bytes,
+                            Payload(request).values_size() * sizeof(float));
+}
+
 template <typename Envelope>
 using MessageOf =
     std::remove_cvref_t<decltype(std::declval<Envelope>().message())>;
@@ -111,7 +119,10 @@ class Outbox {
     size_t sent = 0;  // counting `next`
   };
 
-  static constexpr size_t kInterleaved = 4;
+  // A router lets one stream have few bytes unfinished, so callers upload one
+  // request at a time.
+  static constexpr size_t kInterleaved =
+      std::is_same_v<Envelope, v1::ForwardStreamRequest> ? 1 : 4;
 
   std::deque<Entry> urgent_;
   std::deque<Entry> small_;
@@ -151,7 +162,7 @@ class Assembly {
     return absl::OkStatus();
   }
 
-  // Moves what has arrived into one buffer of total_bytes(), which must have
+  // Moves what has arrived into one buffer of the total size, which must have
   // been admitted. Done for each frame, the copy overlaps the transfer, and
   // gRPC reuses memory that is still in cache.
   void Gather() {
@@ -165,7 +176,7 @@ class Assembly {
 
   // Without its payload, until it is taken.
   const Message& message() const { return message_; }
-  uint64_t total_bytes() const { return total_bytes_; }
+  uint64_t bytes_to_admit() { return BytesToAdmit(message_, total_bytes_); }
   uint64_t missing_bytes() const { return total_bytes_ - received(); }
 
   Message Take() {

@@ -105,12 +105,4 @@ prometheus::Counter& AddCounter(prometheus::Registry& registry,
       .Add(labels);
 }
 
-prometheus::Counter& AddExpertCounter(prometheus::Registry& registry,
-                                      const std::string& name,
-                                      const std::string& help,
-                                      const std::string& layer, int expert) {
-  return AddCounter(registry, name, help,
-                    {{"layer", layer}, {"expert", absl::StrCat(expert)}});
-}
-
 }  // namespace moegate

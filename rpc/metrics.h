@@ -91,12 +91,6 @@ prometheus::Histogram& AddSizeHistogram(prometheus::Registry& registry,
                                         const std::string& name,
                                         const std::string& help);
 
-// `name`{layer,expert}
-prometheus::Counter& AddExpertCounter(prometheus::Registry& registry,
-                                      const std::string& name,
-                                      const std::string& help,
-                                      const std::string& layer, int expert);
-
 }  // namespace moegate
 
 #endif  // MOEGATE_RPC_METRICS_H_

@@ -72,8 +72,7 @@ class GrpcRouterClient final : public RouterClient {
     Reply reply;
     const grpc::Status status = (stub_.*method)(&context, request, &reply);
     if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED)
-      return absl::UnavailableError(name_ +
-                                    ": another kind of server listens there");
+      return absl::UnavailableError(absl::StrCat(name_, ": ", kWrongServer));
     RETURN_IF_ERROR(WithContext(FromGrpc(status), name_));
     return reply;
   }

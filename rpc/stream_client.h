@@ -15,6 +15,7 @@
 #include "grpcpp/support/client_callback.h"
 #include "rpc/call.h"
 #include "rpc/framing.h"
+#include "rpc/transport.h"
 
 namespace moegate {
 
@@ -135,7 +136,7 @@ class StreamClient final : public grpc::ClientBidiReactor<Out, In> {
       return FailAll(absl::UnauthenticatedError(status.error_message()));
     FailAll(absl::UnavailableError(
         status.error_code() == grpc::StatusCode::UNIMPLEMENTED
-            ? "another kind of server listens there"
+            ? std::string(kWrongServer)
         : status.ok() ? "the server closed the stream"
                       : status.error_message()));
   }

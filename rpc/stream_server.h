@@ -183,12 +183,14 @@ class StreamServer final
     RETURN_IF_ERROR(entry.assembly.Add(envelope));
     if (entry.charge == nullptr) {
       ASSIGN_OR_RETURN(entry.charge,
-                       handler_.Admit(entry.assembly.total_bytes()));
+                       handler_.Admit(entry.assembly.bytes_to_admit()));
       if (entry.assembly.missing_bytes() > 0) {
-        ASSIGN_OR_RETURN(
-            entry.upload,
-            WithContext(uploads_.Admit(*entry.charge),
-                        "too many unfinished requests on this stream"));
+        entry.upload = uploads_.Admit(*entry.charge).value_or(nullptr);
+        if (entry.upload == nullptr)
+          return absl::ResourceExhaustedError(
+              absl::StrCat("too many unfinished requests on this stream: "
+                           "together they may have ",
+                           FormatBytes(extras_.share_bytes)));
       }
     }
     entry.assembly.Gather();

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -14,35 +13,9 @@
 #include "absl/strings/cord.h"
 #include "kernels/dtype.h"
 #include "moegate/v1/common.pb.h"
+#include "rpc/buffer.h"
 
 namespace moegate {
-
-// Aligned, contiguous bytes that a Cord can share with no copy. Copies share
-// them too.
-class Buffer {
- public:
-  Buffer() = default;
-  // Not initialised.
-  explicit Buffer(size_t size) : data_(new std::byte[size]), size_(size) {}
-  // For reading only: it shares the Cord's bytes if they are in one aligned
-  // piece.
-  explicit Buffer(const absl::Cord& cord);
-
-  std::byte* data() const { return data_.get(); }
-  absl::Cord AsCord() const;
-
- private:
-  std::shared_ptr<std::byte[]> data_;
-  size_t size_ = 0;
-};
-
-// Copies the next `bytes` of a Cord, which must have that many left.
-void ReadCord(absl::Cord::CharIterator& position, size_t bytes, std::byte* out);
-
-// The next `scratch.size()` bytes of a Cord: where they lie if that is one
-// piece, and otherwise in `scratch`.
-const std::byte* ViewCord(absl::Cord::CharIterator& position,
-                          std::span<std::byte> scratch);
 
 v1::DataType ToProto(DType dtype);
 

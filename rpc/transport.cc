@@ -73,6 +73,9 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
   // A caller whose machine has gone is noticed in under a minute, not in two
   // hours.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  // Callers may ask the same of this server.
+  builder.AddChannelArgument(
+      GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr)
     return absl::UnavailableError("cannot listen on " + requested);
@@ -124,6 +127,9 @@ std::shared_ptr<grpc::Channel> Dialer::Open(const Peer& peer) const {
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // Despite its name, the time allowed for connecting.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 1500);
+  // A call with no deadline still ends if its server's machine goes.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A proxy set for downloads must not get activations.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // Transparent retries would keep a copy of what each stream has sent.

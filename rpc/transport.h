@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "google/protobuf/message_lite.h"
 #include "grpcpp/channel.h"
@@ -19,6 +19,8 @@
 #include "rpc/access.h"
 #include "rpc/address.h"
 #include "rpc/budget.h"
+#include "rpc/call.h"
+#include "rpc/request_log.h"
 
 namespace moegate {
 
@@ -64,6 +66,18 @@ void AwaitDrained(const Budget& budget);
 absl::Status CheckToken(const grpc::ServerContextBase& context,
                         const std::string& token);
 
+// The same, and a refusal is counted and logged as a request.
+template <typename Request, typename Reply>
+absl::Status Authorize(const grpc::ServerContextBase& context,
+                       const std::string& token,
+                       Handler<Request, Reply>& handler) {
+  absl::Status status = CheckToken(context, token);
+  if (status.ok()) return status;
+  handler.RecordOutcome(status.code());
+  LogRequest("", "", absl::Now(), status);
+  return status;
+}
+
 // Opens channels and authorises calls as one caller. Copies are cheap.
 class Dialer {
  public:
@@ -86,6 +100,10 @@ class Dialer {
 absl::Status ParseMessage(grpc::ByteBuffer bytes,
                           google::protobuf::MessageLite& message);
 grpc::ByteBuffer SerializeMessage(const google::protobuf::MessageLite& message);
+
+// What UNIMPLEMENTED means to a caller.
+inline constexpr std::string_view kWrongServer =
+    "another kind of server listens there";
 
 absl::Status FromGrpc(const grpc::Status& status);
 grpc::Status ToGrpc(const absl::Status& status);

@@ -35,8 +35,8 @@ class UnaryServer final : public grpc::ServerUnaryReactor {
     Request request;
     absl::Status status = ParseMessage(bytes, request);
     if (status.ok()) {
-      charge_ = handler.Admit(Payload(request).data().size() +
-                              Payload(request).values_size() * sizeof(float));
+      charge_ =
+          handler.Admit(BytesToAdmit(request, Payload(request).data().size()));
       status = charge_.status();
     }
     if (!status.ok())

@@ -85,6 +85,12 @@ def test_the_limit_can_be_lowered(cluster, model):
     model.check(tokens(8, 32), caller.forward(tokens(8, 32)))
 
 
+def test_the_limit_counts_values_on_a_stream(cluster, model):
+    stream = Stream(cluster.serve(model, 1, "--max-request-size", "1KiB"))
+    stream.send(1, {"layer": "0", "hidden_states": {"shape": [9, 32], "values": [0] * 288}})
+    assert "has 1152 bytes; the limit is 1024" in stream.receive()[1]
+
+
 def test_more_rows_than_one_batch_takes(cluster, model):
     x = tokens(150_000, 32, dtype=torch.bfloat16)
     reply = Caller(cluster.serve(model, 2)).forward(x)

@@ -170,6 +170,13 @@ def test_unfinished_uploads_take_only_their_streams_share(cluster, model):
     model.check(x, Caller(router).forward(x))
 
 
+def test_our_own_clients_uploads_stay_within_that_share(cluster, model):
+    router = cluster.serve(model, 1, "--max-in-flight=32MiB")
+    flags = "--tokens=50000", "--dtype=f32", "--concurrency=3", "--seconds=1"
+    result = run("bench", "--router", router.address, *flags)
+    assert result.returncode == 0, result.stderr
+
+
 def balance(router, *flags):
     result = run("balance", "--router", router.address, *flags)
     assert result.returncode == 0, result.stderr
