@@ -72,9 +72,9 @@ def faults(ours, theirs):
     ]
 
 
-async def forward_with_asyncio(address, access):
+async def forward_with_asyncio(address, access, x=X):
     async with moegate.AsyncClient(address, access=access) as client:
-        return await client.forward(0, X)
+        return await client.forward(0, x)
 
 
 def test_a_caller_with_everything_is_served(pool, ours, monkeypatch):
@@ -114,6 +114,26 @@ def test_the_router_refuses_each_fault_of_a_caller(pool, ours, theirs):
     assert router.metric("moegate_router_requests_total", status="OK") == served
 
 
+def test_a_wrong_token_is_named_while_a_large_request_is_being_written(pool, ours, theirs):
+    access, x = Access(**files(ours, token_file=theirs / "token")), X.repeat(20_000, 1)
+    for _ in range(10):
+        with pytest.raises(moegate.MoegateError, match="wrong token"):
+            asyncio.run(forward_with_asyncio(pool[1].address, access, x))
+        with pytest.raises(moegate.MoegateError, match="wrong token"):
+            Client(pool[1].address, access=access).forward(0, x)
+
+
+@pytest.mark.parametrize("name", ["tls_ca", "tls_cert", "tls_key", "token_file"])
+def test_an_empty_setting_does_not_turn_a_callers_guard_off(pool, name, monkeypatch):
+    with pytest.raises(ValueError, match=f"{name} is empty"):
+        Client(pool[1].address, access=Access(**{name: ""})).describe()
+    variable = "MOEGATE_" + name.upper()
+    monkeypatch.setenv(variable, "")
+    with pytest.raises(ValueError, match=f"{variable} is empty"):
+        Client(pool[1].address).describe()
+    assert f"{variable} is empty" in run("status", "--router", pool[1].address).stderr
+
+
 def test_a_service_refuses_each_fault_of_a_router(cluster, pool, model, ours, theirs):
     for paths, cause in faults(ours, theirs):
         # A router shows services its own certificate, which also turns TLS on for its callers.
@@ -127,6 +147,8 @@ def test_a_service_refuses_each_fault_of_a_router(cluster, pool, model, ours, th
         assert router.metric("moegate_router_service_ready") == 0
         eventually(lambda: "is unreachable: " in router.log())  # noqa: B023
         assert (cause or "") in router.log()
+    assert pool[0].metric("moegate_expert_requests_total", status="UNAUTHENTICATED") >= 2
+    assert "UNAUTHENTICATED" in pool[0].log()
 
 
 def test_only_the_admin_token_manages_a_service(cluster, pool, model, ours):

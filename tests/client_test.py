@@ -5,6 +5,7 @@ import copy
 import json
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -157,6 +158,41 @@ def test_deadlines_hold_whatever_is_frozen(connect, cluster, model, frozen, coun
     check(model, x[:3], client.forward(0, x[:3], timeout=60))
 
 
+def test_a_router_that_reports_a_deadline_is_not_blamed(connect, cluster, model, monkeypatch):
+    monkeypatch.setattr("moegate._channel.GRACE_SECONDS", 5)
+    expert = cluster.expert(model)
+    client = connect(cluster.router(model, [expert]).address)
+    client.identify(0)
+    expert.freeze()
+    with pytest.raises(moegate.DeadlineExceededError, match="the deadline passed"):
+        client.forward(0, tokens(1, 32), timeout=0.2)
+
+
+def test_a_call_with_no_timeout_leaves_a_silent_connection(connect, cluster, model, monkeypatch):
+    monkeypatch.setattr("moegate._channel.KEEPALIVE_MS", 1000)
+    expert = cluster.expert(model)
+    gone, other = (cluster.router(model, [expert]) for _ in range(2))
+    client, x = connect(gone.address), tokens(1, 32)
+    client.forward(0, x)
+    gone.freeze()
+    # As if its name had moved to another host.
+    getattr(client, "_client", client).address = other.address
+    check(model, x, client.forward(0, x))
+
+
+def test_threads_that_start_together_share_one_connection(router, monkeypatch):
+    opened, open_channel = [], moegate.Access.open
+
+    def open_slowly(*arguments):
+        opened.append(time.sleep(0.05))
+        return open_channel(*arguments)
+
+    monkeypatch.setattr(moegate.Access, "open", open_slowly)
+    with moegate.Client(router.address) as client, ThreadPoolExecutor(4) as threads:
+        list(threads.map(client.identify, [0] * 4))
+    assert len(opened) == 1
+
+
 def test_threads_share_a_client_whose_streams_end_with_it(router, model):
     threads_before = threading.active_count()
     client = moegate.Client(router.address, timeout=60)
@@ -290,3 +326,11 @@ def test_a_client_that_crossed_a_fork_says_so(router, monkeypatch):
     monkeypatch.setattr("os.getpid", lambda: 0)
     with pytest.raises(RuntimeError, match="spawn"):
         client.describe()
+
+
+def test_export_ignores_torchs_default_device(tmp_path):
+    gate = nn.Linear(8, 2)
+    experts = [nn.Sequential(nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 8)) for _ in range(2)]
+    with torch.device("meta"):
+        moegate.export(tmp_path, gate, experts, top_k=1, renormalize=False)
+    assert json.loads((tmp_path / "config.json").read_text())["hidden_act"] == "relu"

@@ -7,6 +7,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save
 from transformers import AutoModelForCausalLM
 
 import moegate
@@ -169,11 +170,36 @@ def test_options_pass_through_and_routing_can_be_read(served):
     assert first.last_routing.dropped == 0 < second.last_routing.dropped
 
 
+def test_a_models_layer_takes_a_mask_of_its_own(served):
+    folder, router, local = served
+    layer, _ = moegate.remote_layers(moegate.from_pretrained(folder, router.address)).values()
+    output = layer(torch.ones(*IDS.shape, local.config.hidden_size), mask=IDS > 0)
+    assert torch.equal(output.any(-1), IDS > 0)
+
+
+def test_a_device_map_reaches_transformers(served):
+    folder, router, local = served
+    assert_same_model(moegate.from_pretrained(folder, router.address, device_map="cpu"), local)
+
+
+def test_the_index_says_which_copy_of_a_tensor_counts(cluster, tmp_path):
+    local = create("mixtral")
+    local.save_pretrained(tmp_path, max_shard_size="100KB")
+    shards = {file: load_file(file) for file in tmp_path.glob("*.safetensors")}
+    stale = {name: tensor * 0 for shard in shards.values() for name, tensor in shard.items()}
+    for file, shard in shards.items():
+        file.with_suffix(".new").write_bytes(save(stale | shard))
+        file.with_suffix(".new").replace(file)
+    assert_same_model(moegate.from_pretrained(tmp_path, cluster.serve(tmp_path).address), local)
+
+
 def test_what_cannot_work_says_so(served, tmp_path):
     folder, router, _ = served
     remote = moegate.from_pretrained(folder, router.address)
     with pytest.raises(ValueError, match="last_routing"):
         remote(IDS, output_router_logits=True)
+    with pytest.raises(ValueError, match="last_routing"):
+        moegate.from_pretrained(folder, router.address, output_router_logits=True)(IDS)
     with pytest.raises(RuntimeError, match="none of its experts"):
         remote.save_pretrained(tmp_path)
     with pytest.raises(RuntimeError, match="requires a gradient"):

@@ -7,6 +7,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu=2.10.0
   - transformers=5.17.0
+  - accelerate=1.13.0
   - safetensors=0.8.0
   - numpy=2.5.4
   - grpcio=1.78.1

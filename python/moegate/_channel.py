@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import re
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ DEFAULT_ROUTER = "127.0.0.1:7070"
 GRACE_SECONDS = 0.05
 # A connection is then replaced, which finds routers that came later, and new certificates.
 CONNECTION_SECONDS = 30.0
+# A silent router is pinged after this long, and taken for gone after twice as long again.
+KEEPALIVE_MS = 10_000
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -25,6 +28,7 @@ _OPTIONS = (
     ("grpc.enable_retries", 0),
     # So that a new channel connects at once, and does not inherit an old one's back-off.
     ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.http2.max_pings_without_data", 0),
     # Callers of one name spread over its addresses.
     (
         "grpc.service_config",
@@ -57,7 +61,7 @@ class Access:
         tls_ca: turns TLS on, and is the authority to trust. MOEGATE_TLS_CA.
         tls_cert: a client certificate. MOEGATE_TLS_CERT.
         tls_key: its private key. MOEGATE_TLS_KEY.
-        token_file: holds the router's token. MOEGATE_TOKEN holds the token itself.
+        token_file: holds the router's token. MOEGATE_TOKEN_FILE, or MOEGATE_TOKEN for the token.
         insecure: allows a token to go beyond loopback without TLS.
     """
 
@@ -70,29 +74,41 @@ class Access:
     def open(self, address: str, library: Any) -> tuple[Any, tuple[tuple[str, str], ...]]:
         """A channel of `grpc` or `grpc.aio`, and the metadata for its calls."""
         ca, cert, key = (
-            _read_pem(path)
-            if (path := getattr(self, name) or os.environ.get("MOEGATE_" + name.upper()))
-            else None
+            None if (path := self._path(name)) is None else _read_pem(path)
             for name in ("tls_ca", "tls_cert", "tls_key")
         )
         if (cert is None) != (key is None) or (cert is not None and ca is None):
             raise ValueError("a client certificate needs all of tls_cert, tls_key and tls_ca")
+        file = self._path("token_file")
         token = (
-            Path(self.token_file).read_text("utf-8-sig")
-            if self.token_file
-            else os.environ.get("MOEGATE_TOKEN")
+            os.environ.get("MOEGATE_TOKEN") if file is None else Path(file).read_text("utf-8-sig")
         )
         if token is not None and not re.fullmatch("[!-~]+", token.strip()):
             raise ValueError("a token must be one word of visible ASCII characters")
         metadata = () if token is None else (("authorization", "Bearer " + token.strip()),)
+        options = (
+            *_OPTIONS,
+            ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+            ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_MS),
+            ("grpc.http2.ping_timeout_ms", 2 * KEEPALIVE_MS),
+        )
         if ca is not None:
             credentials = grpc.ssl_channel_credentials(ca, key, cert)
-            return library.secure_channel(address, credentials, _OPTIONS), metadata
+            return library.secure_channel(address, credentials, options), metadata
         if metadata and not self.insecure and not is_loopback(address):
             raise ValueError(
                 f"refusing to send a token to {address} without TLS; set tls_ca, or insecure"
             )
-        return library.insecure_channel(address, _OPTIONS), metadata
+        return library.insecure_channel(address, options), metadata
+
+    def _path(self, name: str) -> File:
+        path: File = getattr(self, name)
+        if path is None:
+            name = "MOEGATE_" + name.upper()
+            path = os.environ.get(name)
+        if path == "":  # an unset shell variable must not turn a guard off
+            raise ValueError(f"{name} is empty")
+        return path
 
 
 class Settings:
@@ -110,6 +126,19 @@ class Settings:
         self.timeout = timeout
         self.checkpoint_id = checkpoint_id
         self.access = access or Access()
+        self._lock = threading.RLock()  # for replacing the connection
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies, and other processes, make their own connections."""
+        return {
+            "address": self.address,
+            "timeout": self.timeout,
+            "checkpoint_id": self.checkpoint_id,
+            "access": self.access,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Settings.__init__(self, **state)
 
     def _timeout_for(self, given: float | None) -> float | None:
         return self.timeout if given is None else given

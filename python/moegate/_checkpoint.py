@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -47,7 +47,7 @@ class _Stored:
             raise ValueError(f"{self.file.name} is truncated")
 
     def read(self) -> torch.Tensor:
-        return self.read_rows(0, torch.empty(self.shape, dtype=_DTYPES[self.dtype]))
+        return self.read_rows(0, torch.empty(self.shape, dtype=_DTYPES[self.dtype], device="cpu"))
 
     def read_rows(self, first: int, out: torch.Tensor) -> torch.Tensor:
         offset = first * math.prod(self.shape[1:]) * out.itemsize
@@ -55,36 +55,38 @@ class _Stored:
         return out
 
 
-def _tensor_files(folder: Path) -> list[Path]:
-    """In the order of preference that the servers have."""
+def _tensor_files(folder: Path) -> dict[Path, set[str] | None]:
+    """Each with the tensors that an index takes from it, if there is one. The servers do the same."""
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
     if single.exists():
-        return [single]
+        return {single: None}
     if index.exists():
-        names = set(json.loads(index.read_bytes())["weight_map"].values())
-        for name in names:
-            if os.path.isabs(name) or os.path.normpath(name).split("/")[0] == "..":
-                raise ValueError(f"{index}: shard {name!r} is outside the model's folder")
-        return [folder / os.path.normpath(name) for name in names]
+        shards: dict[str, set[str]] = {}
+        for tensor, shard in json.loads(index.read_bytes())["weight_map"].items():
+            shards.setdefault(os.path.normpath(shard), set()).add(tensor)
+        for shard in shards:
+            if os.path.isabs(shard) or shard.split("/")[0] == "..":
+                raise ValueError(f"{index}: shard {shard!r} is outside the model's folder")
+        return {folder / shard: names for shard, names in shards.items()}
     found = list(folder.glob("[!.]*.safetensors"))
     if len(found) != 1:
         raise FileNotFoundError(f"{folder} has neither {single.name} nor {index.name}")
-    return found
+    return {found[0]: None}
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, files: list[BinaryIO]) -> None:
+    def __init__(self, folder: Path, files: Mapping[BinaryIO, set[str] | None]) -> None:
         self.folder = folder
         self.config: dict[str, Any] = json.loads((folder / "config.json").read_bytes())
         self._tensors: dict[str, _Stored] = {}
         # Reused, since temporaries between the weights would leave holes in the heap.
-        self._scratch = torch.empty(2, _SCRATCH_VALUES, dtype=torch.float64)
-        for file in files:
+        self._scratch = torch.empty(2, _SCRATCH_VALUES, dtype=torch.float64, device="cpu")
+        for file, names in files.items():
             length = int.from_bytes(file.read(8), "little")
             if length > 100_000_000:
                 raise ValueError(f"{file.name} is not a safetensors file")
             for name, entry in json.loads(file.read(length)).items():
-                if name != "__metadata__":
+                if name != "__metadata__" and (names is None or name in names):
                     offset = 8 + length + entry["data_offsets"][0]
                     self._tensors[name] = _Stored(file, offset, entry["dtype"], entry["shape"])
 
@@ -92,8 +94,9 @@ class Checkpoint:
     @contextlib.contextmanager
     def open(cls, folder: Path) -> Iterator["Checkpoint"]:
         with contextlib.ExitStack() as stack:
+            files = _tensor_files(folder).items()
             yield cls(
-                folder, [stack.enter_context(path.open("rb")) for path in _tensor_files(folder)]
+                folder, {stack.enter_context(path.open("rb")): names for path, names in files}
             )
 
     def names(self) -> list[str]:
@@ -118,7 +121,7 @@ class Checkpoint:
             return stored.read()
         rows, columns = stored.shape
         scales = self._row_scales(name) if stored.dtype == "F8_E4M3" else None
-        matrix = torch.empty(rows, columns, dtype=dtype)
+        matrix = torch.empty(rows, columns, dtype=dtype, device="cpu")
         step = _SCRATCH_VALUES // columns
         for first in range(0, rows, step):
             target = matrix[first : first + step]

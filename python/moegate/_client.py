@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import grpc
 
 from moegate import _channel
-from moegate._errors import MoegateError, UnavailableError, from_grpc, timed_out
+from moegate._errors import UnavailableError, as_error, timed_out
 from moegate._forward import Array, Exchange, Option, Reply
 from moegate.v1 import router_pb2, router_pb2_grpc
 
@@ -36,8 +36,8 @@ class _Stream:
             metadata=metadata,
         )
 
-    def run(self, exchange: Exchange[Array]) -> Reply[Array]:
-        self._outgoing.put(exchange.frames())
+    def run(self, exchange: Exchange[Array], time_left: float | None) -> Reply[Array]:
+        self._outgoing.put(exchange.frames(time_left))
         while (reply := exchange.receive(next(self._call))) is None:
             pass
         return reply
@@ -61,15 +61,15 @@ class _Connection:
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, exchange: Exchange[Array], deadline: float | None) -> Reply[Array]:
+    def run(self, exchange: Exchange[Array], time_left: float | None) -> Reply[Array]:
         try:
             stream = self._idle.get_nowait()
         except queue.Empty:
             stream = _Stream(self.stub, self.metadata)
-        if deadline is not None:
-            self._watch(stream, deadline)
+        if time_left is not None:
+            self._watch(stream, time.monotonic() + time_left)
         try:
-            reply = stream.run(exchange)
+            reply = stream.run(exchange, time_left)
         except BaseException:
             stream.close()  # which cancels the call
             raise
@@ -161,24 +161,17 @@ class Client(_channel.Settings):
             **options: routing options, such as `top_k` and `capacity_factor`.
         """
         tensors = {"mask": mask, "modality": modality, "expert_ids": expert_ids, "weights": weights}
-
-        def attempt(connection: _Connection, time_left: float | None) -> Reply[Array]:
-            exchange = Exchange(
-                layer,
-                hidden_states,
-                tensors,
-                options,
-                return_routing,
-                return_stats,
-                request_id,
-                self.checkpoint_id,
-                time_left,
-            )
-            return connection.run(
-                exchange, None if time_left is None else time.monotonic() + time_left
-            )
-
-        return self._call(attempt, timeout)
+        exchange = Exchange(
+            layer,
+            hidden_states,
+            tensors,
+            options,
+            return_routing,
+            return_stats,
+            request_id,
+            self.checkpoint_id,
+        )
+        return self._call(lambda connection, left: connection.run(exchange, left), timeout)
 
     def describe(self, *, timeout: float | None = None) -> router_pb2.DescribeResponse:
         """The router's layers, services, coverage and load."""
@@ -194,27 +187,16 @@ class Client(_channel.Settings):
 
     def close(self) -> None:
         """Closes the streams. A later call would connect again."""
-        self._connection = None
-        if self._close_connection is not None:
-            self._close_connection()
+        with self._lock:
+            self._connection = None
+            if self._close_connection is not None:
+                self._close_connection()
 
     def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Copies, and other processes, make their own connections."""
-        return {
-            "address": self.address,
-            "timeout": self.timeout,
-            "checkpoint_id": self.checkpoint_id,
-            "access": self.access,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Client.__init__(self, **state)
 
     def _call_unary(self, method: str, request: object, timeout: float | None) -> Any:
         return self._call(
@@ -230,11 +212,12 @@ class Client(_channel.Settings):
             raise RuntimeError(
                 "gRPC does not survive a fork: start processes with the spawn method"
             )
-        if connection is None or time.monotonic() > connection.expiry:
-            self.close()
-            self._connection = connection = _Connection(self.address, self.access)
-            self._close_connection = weakref.finalize(self, connection.close)
-        return connection
+        with self._lock:
+            if self._connection is None or time.monotonic() > self._connection.expiry:
+                self.close()
+                self._connection = _Connection(self.address, self.access)
+                self._close_connection = weakref.finalize(self, self._connection.close)
+            return self._connection
 
     def _call(
         self, attempt: Callable[[_Connection, float | None], Result], timeout: float | None
@@ -247,14 +230,13 @@ class Client(_channel.Settings):
             connection = self._connect()
             try:
                 return attempt(connection, time_left)
-            except UnavailableError as refusal:  # as from a router that is stopping
-                error: MoegateError = refusal
-            except grpc.RpcError as cause:
-                error = from_grpc(self.address, cause)
+            except (UnavailableError, grpc.RpcError) as cause:
+                error = as_error(self.address, cause)
             if timeout is not None and (time_left := start + timeout - time.monotonic()) <= 0:
                 raise timed_out(self.address, timeout)
-            if isinstance(error, UnavailableError) and connection is self._connection:
-                self.close()
+            with self._lock:
+                if isinstance(error, UnavailableError) and connection is self._connection:
+                    self.close()
             if retried or not isinstance(error, UnavailableError):
                 raise error
             retried = True

@@ -47,8 +47,10 @@ def timed_out(address: str, timeout: float | None) -> MoegateError:
     return error_for(grpc.StatusCode.DEADLINE_EXCEEDED, message)
 
 
-def from_grpc(address: str, error: grpc.RpcError) -> MoegateError:
-    """For the failure of a whole RPC, as opposed to one request on a stream."""
+def as_error(address: str, error: grpc.RpcError | MoegateError) -> MoegateError:
+    """An RpcError is the failure of a whole RPC, as opposed to one request on a stream."""
+    if isinstance(error, MoegateError):
+        return error
     code, details = error.code(), error.details()
     if code == grpc.StatusCode.UNIMPLEMENTED:
         code, details = grpc.StatusCode.UNAVAILABLE, "another kind of server listens there"

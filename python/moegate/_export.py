@@ -196,7 +196,8 @@ def _probe(module: nn.Module, hidden: int) -> tuple[nn.Module, torch.Tensor, tor
     probe = copy.deepcopy(module).to("cpu", torch.float64).eval()
     # Rows of many sizes tell the two GELUs apart, and show up any clamp.
     random = torch.Generator().manual_seed(0)
-    x = torch.randn(8, hidden, generator=random).double() * torch.logspace(-1, 3, 8)[:, None]
+    x = torch.randn(8, hidden, generator=random, device="cpu").double()
+    x *= torch.logspace(-1, 3, 8, device="cpu")[:, None]
     return probe, x, probe(x)
 
 

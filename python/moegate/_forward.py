@@ -150,7 +150,6 @@ class Exchange(Generic[Array]):
         return_stats: bool,
         request_id: str,
         checkpoint_id: str,
-        timeout: float | None,
     ) -> None:
         self._first = router_pb2.ForwardStreamRequest()
         frame, request = self._first.frame, self._first.message
@@ -169,11 +168,12 @@ class Exchange(Generic[Array]):
         request.hidden_states.data = self._input[:_CHUNK_BYTES].tobytes()
         frame.request_id = 1
         frame.total_bytes = len(self._input)
-        if timeout is not None:
-            frame.time_left_micros = max(1, math.ceil(min(timeout, 1e9) * 1e6))
         self._build = _arrays.builder_like(hidden_states)
 
-    def frames(self) -> Iterator[router_pb2.ForwardStreamRequest]:
+    def frames(self, time_left: float | None) -> Iterator[router_pb2.ForwardStreamRequest]:
+        """Each attempt sends them anew."""
+        if time_left is not None:
+            self._first.frame.time_left_micros = max(1, math.ceil(min(time_left, 1e9) * 1e6))
         yield self._first
         for offset in range(_CHUNK_BYTES, len(self._input), _CHUNK_BYTES):
             envelope = router_pb2.ForwardStreamRequest()

@@ -22,17 +22,20 @@ _generation_masks: ContextVar[tuple[Any, Any]] = ContextVar(
 )
 
 
-class RemoteBlock(RemoteMoE):
-    """Stands in for one block of a layer."""
+class RemoteBlock(torch.nn.Module):
+    """Stands in for one block of a layer, with the signature that transformers calls."""
 
-    returns_pair = False
+    def __init__(self, moe: RemoteMoE, returns_pair: bool) -> None:
+        super().__init__()
+        self.moe = moe
+        self.returns_pair = returns_pair
 
     def forward(self, hidden_states: torch.Tensor, _attention_mask: object = None) -> Any:
         sequences, length = hidden_states.shape[:2]
         mask = _padding_mask.get()
         if mask is not None:
             mask = mask[:, :length] if len(mask) == sequences and mask.shape[1] >= length else None
-        output = super().forward(hidden_states, mask)
+        output = self.moe(hidden_states, mask)
         return (output, None) if self.returns_pair else output
 
 
@@ -96,14 +99,13 @@ def remote_model_class(
             module = self.get_submodule(stack.path)
             module.__class__ = _remote_stack_class(type(module), adapter.routes_padding(config))
         for layer in layers:
-            block = RemoteBlock(client, layer, **options)
-            block.returns_pair = adapter.returns_pair
+            block = RemoteBlock(RemoteMoE(client, layer, **options), adapter.returns_pair)
             name, _, index = layer.rpartition(".")
             stack = adapter.stacks[name]
             self.set_submodule(f"{stack.path}.{stack.block.format(index)}", block, strict=True)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("output_router_logits"):
+        if kwargs.get("output_router_logits") or self.config.output_router_logits:
             raise ValueError(
                 "router logits stay in the router; "
                 "read moegate.remote_layers(model)[layer].last_routing"
