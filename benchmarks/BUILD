@@ -68,6 +68,7 @@ python_program(
         name + ".py",
         "eplb.py",
         "pool_models.py",
+        "suite/report.py",
         "//tests:support",
     ],
 ) for name in [

@@ -15,33 +15,15 @@ from pathlib import Path
 import torch
 
 import moegate
-from moegate.v1 import router_pb2
 from tests.cluster import Cluster, Server
 from tests.reference import OwnModel, tokens
-from tests.wire import Caller, request
+from tests.wire import Caller, in_chunks, request
 
 HIDDEN = 2048
-CHUNK_BYTES = 1 << 20
 
 
 def bare_call(router: Server, x: torch.Tensor) -> Callable[[], None]:
-    message = request(x)
-    data, message.hidden_states.data = (
-        message.hidden_states.data,
-        message.hidden_states.data[:CHUNK_BYTES],
-    )
-    envelope = router_pb2.ForwardStreamRequest
-    frames = [envelope(frame={"request_id": 1, "total_bytes": len(data)}, message=message)]
-    for offset in range(CHUNK_BYTES, len(data), CHUNK_BYTES):
-        frames.append(
-            envelope(
-                frame={
-                    "request_id": 1,
-                    "offset": offset,
-                    "data": data[offset : offset + CHUNK_BYTES],
-                }
-            )
-        )
+    frames = list(in_chunks(1, request(x)))
     outgoing: queue.SimpleQueue[object] = queue.SimpleQueue()
     replies = Caller(router).stub.ForwardStream(iter(outgoing.get, None))
 
@@ -49,7 +31,7 @@ def bare_call(router: Server, x: torch.Tensor) -> Callable[[], None]:
         for frame in frames:
             outgoing.put(frame)
         received = len(next(replies).message.output.data)
-        while received < len(data):
+        while received < x.nbytes:
             received += len(next(replies).frame.data)
 
     return call

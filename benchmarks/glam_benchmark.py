@@ -3,6 +3,7 @@
 The layer is called through client, router and service. The dense FFN is torch's, in this process.
 """
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -13,6 +14,7 @@ import torch
 from torch.nn.functional import gelu, linear
 
 import moegate
+from benchmarks.suite.report import sample_ms
 from tests.cluster import Cluster
 from tests.reference import OwnModel, tokens
 from tests.wire import Caller
@@ -35,13 +37,13 @@ def dense_twin(model: OwnModel, experts: int) -> Layer:
 
 def median_ms(layer: Layer, count: int) -> float:
     time.sleep(0.3)  # until the other side's threads have stopped spinning
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < 1:
-        x = tokens(count, HIDDEN, dtype=torch.bfloat16, seed=len(times))
-        start = time.perf_counter()
-        layer(x)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
+    seeds = itertools.count()
+
+    def prepare() -> Callable[[], object]:
+        x = tokens(count, HIDDEN, dtype=torch.bfloat16, seed=next(seeds))
+        return lambda: layer(x)
+
+    return statistics.median(sample_ms(prepare, 2))
 
 
 @torch.inference_mode()

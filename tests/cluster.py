@@ -26,6 +26,13 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
+def http_get(url, headers=None):
+    """Never through a proxy."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(url, headers=headers or {}), timeout=30) as response:
+        return response.read()
+
+
 def eventually(condition, timeout=30):
     """Returns the condition's first true result."""
     deadline = time.monotonic() + timeout
@@ -55,9 +62,7 @@ class Server:
         return Path(self._log.name).read_text()
 
     def scrape(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(self.metrics_url) as response:
-            return response.read().decode()
+        return http_get(self.metrics_url).decode()
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels. There must be one."""

@@ -40,6 +40,21 @@ def request(x, layer="0", options=None, return_routing=True, **tensors):
     )
 
 
+def in_chunks(request_id, message, chunk=1 << 20):
+    """The envelopes of one request on a stream."""
+    envelope, data = router_pb2.ForwardStreamRequest, message.hidden_states.data
+    message.hidden_states.data = data[:chunk]
+    yield envelope(frame={"request_id": request_id, "total_bytes": len(data)}, message=message)
+    for offset in range(chunk, len(data), chunk):
+        yield envelope(
+            frame={
+                "request_id": request_id,
+                "offset": offset,
+                "data": data[offset : offset + chunk],
+            }
+        )
+
+
 class Caller:
     def __init__(self, server):
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
@@ -83,11 +98,8 @@ class Stream:
         )
 
     def send_in_chunks(self, request_id, message, chunk=1 << 20):
-        data = message.hidden_states.data
-        message.hidden_states.data = data[:chunk]
-        self.send(request_id, message, total_bytes=len(data))
-        for offset in range(chunk, len(data), chunk):
-            self.send(request_id, offset=offset, data=data[offset : offset + chunk])
+        for envelope in in_chunks(request_id, message, chunk):
+            self._outgoing.put(envelope)
 
     def half_close(self):
         self._outgoing.put(None)

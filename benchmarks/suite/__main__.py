@@ -12,6 +12,7 @@ import torch
 import transformers
 
 from benchmarks.suite import kernels, layer, report, wire
+from benchmarks.suite.plot import plot
 from tests.cluster import moegate
 
 SECTIONS = ("kernel", "layer", "wire")
@@ -52,7 +53,7 @@ def main() -> int:
     else:
         print("\n" + table.as_json())
     if arguments.plot:
-        report.plot(table.rows, here / arguments.plot)
+        plot(table.rows, here / arguments.plot)
     missed = sum(bool(row.missed) for row in table.rows)
     print(f"\n{missed} of {len(table.rows)} rows missed, in {time.monotonic() - start:.0f} s.")
     return int(missed > 0)

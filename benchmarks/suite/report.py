@@ -1,11 +1,10 @@
-"""The suite's results, as a table, as JSON and as a plot."""
+"""The suite's results, as a table and as JSON."""
 
 import dataclasses
 import json
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 
 @dataclasses.dataclass
@@ -60,28 +59,3 @@ def sample_ms(prepare: Callable[[], Callable[[], object]], seconds: float) -> li
         call()
         times.append(1000 * (time.perf_counter() - start))
     return times[1:] or times
-
-
-def plot(rows: list[Row], file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((11, 4), layout="constrained")
-    shares, speedups = figure.subplots(1, 2, sharex=True)
-    rows = [row for row in rows if row.section == "kernel"]
-    for number, case in enumerate(dict.fromkeys(row.case for row in rows)):
-        own = [row for row in rows if row.case == case]
-        style = {
-            "marker": "o.s"[number // 10 + (number > 0)],
-            "label": case,
-            "linewidth": 1 if number else 3,
-        }
-        floors = [(row.tokens, 100 * row.floor / row.ours) for row in own if row.floor]
-        shares.plot(*zip(*floors, strict=True), **style)
-        speedups.plot(
-            [row.tokens for row in own], [row.peer and row.peer / row.ours for row in own], **style
-        )
-    shares.set(title="Share of the floor's speed (%)", xlabel="Tokens", xscale="log", ylim=(0, 110))
-    speedups.set(title="Times as fast as transformers", xlabel="Tokens", ylim=(0, None))
-    speedups.axhline(1, color="grey", linestyle=":")
-    speedups.legend(frameon=False, fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
-    figure.savefig(file, dpi=100, metadata={"Software": None})

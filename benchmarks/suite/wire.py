@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 
 from benchmarks.suite.report import Report, Row, sample_ms
 from benchmarks.suite.ways import Pair, echo_ms
-from tests.cluster import Cluster
+from tests.cluster import Cluster, http_get
 from tests.reference import OwnModel, tokens
 from tests.wire import Caller
 
@@ -78,10 +77,9 @@ def time_scrapes(report: Report, folder: Path) -> None:
             )
         quiet = pair.bench(1, seconds=2)
         load = pool.submit(pair.bench, 1, seconds=2)
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.addheaders.append(("Accept-Encoding", "gzip"))  # as Prometheus sends
+        headers = {"Accept-Encoding": "gzip"}  # as Prometheus sends
         ms = statistics.median(
-            sample_ms(lambda: lambda: opener.open(pair.router.metrics_url).read(), 2)
+            sample_ms(lambda: lambda: http_get(pair.router.metrics_url, headers), 2)
         )
         report.add(Row("wire", "a scrape of 58 x 256 experts", None, ms), {"200 ms": ms < 200})
         for name, result in (("without", quiet), ("during", load.result())):

@@ -77,7 +77,7 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "No token has chosen {{ $value }} experts of layer {{ $labels.layer }} for an hour."
+          summary: "No token has chosen {{ $value }} experts of layer {{ $labels.layer }} for two hours."
       - alert: MoegateSaturated
         expr: instance:moegate_busy:ratio5m > 0.9
         for: 10m

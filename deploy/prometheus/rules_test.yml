@@ -97,4 +97,4 @@ tests:
         alertname: MoegateDeadExperts
         exp_alerts:
           - exp_labels: {pool: bad, layer: "0", severity: info}
-            exp_annotations: {summary: No token has chosen 8 experts of layer 0 for an hour.}
+            exp_annotations: {summary: No token has chosen 8 experts of layer 0 for two hours.}

@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import urllib.parse
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ import torch
 
 import moegate
 from deploy.tests.containers import TOOLS, image, run
-from tests.cluster import eventually
+from tests.cluster import eventually, http_get
 
 DEPLOY = Path("deploy/compose.yaml").resolve().parent
 HEALTH_CHECK = json.loads(image("cpu")["HEALTHCHECK"].split(" CMD ")[1])
@@ -85,9 +84,8 @@ def stack(network):
 
 
 def fetch(container, port, path):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        return opener.open(f"http://{container.address}:{port}{path}", timeout=10).read().decode()
+        return http_get(f"http://{container.address}:{port}{path}").decode()
     except OSError:
         assert container.process.poll() is None, container.log()
         return None

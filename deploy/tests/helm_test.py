@@ -5,14 +5,13 @@ import json
 import os
 import subprocess
 import time
-import urllib.request
 from pathlib import Path
 
 import pytest
 import yaml
 
 from deploy.tests.containers import GATEWAY, run
-from tests.cluster import eventually
+from tests.cluster import eventually, http_get
 
 CHART = Path("deploy/helm/moegate/Chart.yaml").resolve().parent
 DOMAIN = "ml.svc.cluster.local"
@@ -289,13 +288,7 @@ def test_a_group_scales_up_and_down_under_load(api, network):
 
     def computed(name):
         url = f"http://{kubelet.pods[name].container.address}:7071/metrics"
-        lines = (
-            urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            .open(url)
-            .read()
-            .decode()
-            .splitlines()
-        )
+        lines = http_get(url).decode().splitlines()
         return sum(
             float(line.split()[1])
             for line in lines

@@ -56,7 +56,7 @@ class _Stored:
 
 
 def _tensor_files(folder: Path) -> dict[Path, set[str] | None]:
-    """Each with the tensors that an index takes from it, if there is one. The servers do the same."""
+    """Each with the tensors that an index takes from it, if there is one, as in the servers."""
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
     if single.exists():
         return {single: None}
