@@ -29,10 +29,11 @@ int64_t UnusedLayerBytes(const TensorMap& tensors, const ModelConfig& config) {
     stems.insert(names.block.substr(0, names.block.find("$0")));
   int64_t total = 0;
   for (const std::string_view stem : stems) {
-    for (int index = config.depth; const int64_t bytes = BytesUnder(
-                                       tensors, absl::StrCat(stem, index, "."));
-         ++index)
+    for (int index = config.depth;; ++index) {
+      const int64_t bytes = BytesUnder(tensors, absl::StrCat(stem, index, "."));
+      if (bytes == 0) break;
       total += bytes;
+    }
   }
   return total;
 }
