@@ -52,11 +52,11 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
 
 ChildProcess::~ChildProcess() {
   if (output_ < 0) return;
-  Kill();
+  kill(pid_, SIGKILL);
   Reap();
 }
 
-void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
+void ChildProcess::Terminate() const { kill(pid_, SIGTERM); }
 
 std::vector<std::string> ChildProcess::ReadLines() {
   std::array<char, 4096> bytes = {};

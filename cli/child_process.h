@@ -33,8 +33,8 @@ class ChildProcess {
   // pipe's end, it waits for the child.
   std::vector<std::string> ReadLines();
 
-  // Its end is still read by ReadLines.
-  void Kill() const;
+  // Sends SIGTERM.
+  void Terminate() const;
 
   // Such as "exited with status 1"; empty while it runs.
   const std::string& ending() const { return ending_; }

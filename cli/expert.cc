@@ -88,9 +88,10 @@ absl::Status RunExpert(const ExpertFlags& flags) {
   }
   while (!stop.Wait(absl::Milliseconds(500))) server->ReadDevice();
   if (flags.supervised) {
-    // The parent ends it, when its router can do without.
+    // The parent signals again, unless it is stopping too.
+    stop.Forget();
     TellParent("signalled");
-    absl::SleepFor(absl::InfiniteDuration());
+    stop.Wait();
   }
   server->Drain();
   return StopSignal::LimitShutdown(absl::OkStatus());

@@ -68,10 +68,12 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
         "--shard=" + planned.shard.ToString(),
         "--device=" + planned.device.ToString(),
         absl::StrCat("--threads=", planned.threads),
-        absl::StrCat("--max-in-flight=", options.max_in_flight_bytes),
         "--listen=127.0.0.1:0",
         endpoints.metrics ? "--metrics=127.0.0.1:0" : "--metrics=off",
         "--supervised"};
+    if (options.max_in_flight_bytes != RouterOptions().max_in_flight_bytes)
+      arguments.push_back(
+          absl::StrCat("--max-in-flight=", options.max_in_flight_bytes));
     arguments.insert(arguments.end(), log_flags.begin(), log_flags.end());
     ASSIGN_OR_RETURN(service.process,
                      ChildProcess::Start(arguments, environment));
@@ -156,7 +158,8 @@ std::vector<const LocalCluster::Service*> LocalCluster::Poll() {
       if (kind == "ready") words >> service.address >> service.metrics_url;
       // A signal to the whole group is for the router, which still needs its
       // services to drain.
-      if (kind == "signalled" && stop_.Check().ok()) service.process->Kill();
+      if (kind == "signalled" && !stop_.Wait(absl::Milliseconds(500)))
+        service.process->Terminate();
     }
     if (service.process->output() < 0) ended.push_back(&service);
   }

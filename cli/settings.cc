@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -170,6 +171,11 @@ absl::StatusOr<std::vector<std::string>> ArgumentsFor(const CLI::Option& option,
     // An unset shell variable must not turn a guard off.
     if (value.empty())
       return InvalidArgument(from_file ? flag : VariableOf(flag), " is empty");
+    // A double negative would turn on what its writer meant to leave alone.
+    if (bool on = false; flag != option.get_single_name() &&
+                         !(absl::SimpleAtob(value, &on) && on))
+      return InvalidArgument(flag, " can only be true: leave it out, or set ",
+                             option.get_single_name());
     arguments.push_back(absl::StrCat("--", flag, "=", value));
   }
   return arguments;

@@ -39,6 +39,11 @@ bool StopSignal::Wait(absl::Duration timeout) const {
   return TEMP_FAILURE_RETRY(poll(&watched, 1, milliseconds)) > 0;
 }
 
+void StopSignal::Forget() const {
+  signalfd_siginfo signal = {};
+  PCHECK(read(descriptor_, &signal, sizeof(signal)) > 0);
+}
+
 absl::Status StopSignal::LimitShutdown(absl::Status outcome) {
   std::thread([outcome] {
     absl::SleepFor(absl::Seconds(2));

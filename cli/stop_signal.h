@@ -19,6 +19,8 @@ class StopSignal {
   bool Wait(absl::Duration timeout = absl::InfiniteDuration()) const;
   // CANCELLED once a stop has been requested.
   absl::Status Check() const;
+  // Takes back a request, which must have come.
+  void Forget() const;
 
   // Gives the process two seconds to stop, and then ends it with `outcome`,
   // which it returns. gRPC would wait for ever on a peer that has stopped

@@ -1,7 +1,5 @@
 #include "model/checkpoint.h"
 
-#include <set>
-
 #include "base/status.h"
 #include "model/families.h"
 #include "model/folder.h"
@@ -23,19 +21,18 @@ int64_t BytesUnder(const TensorMap& tensors, const std::string& prefix) {
 
 // Of layers that are stored past the stack's depth, such as those that predict
 // further tokens. Nobody loads them.
-int64_t UnusedLayerBytes(const TensorMap& tensors, const ModelConfig& config) {
-  std::set<std::string_view> stems;
-  for (const TensorNames& names : config.namings)
-    stems.insert(names.block.substr(0, names.block.find("$0")));
+// `last_block` is that of the stack's last MoE layer.
+int64_t UnusedLayerBytes(const TensorMap& tensors, const ModelConfig& config,
+                         std::string_view last_block) {
+  const std::string_view stem = last_block.substr(
+      0, last_block.find(absl::StrCat(".", config.moe_layers.back(), ".")));
   int64_t total = 0;
-  for (const std::string_view stem : stems) {
-    for (int index = config.depth;; ++index) {
-      const int64_t bytes = BytesUnder(tensors, absl::StrCat(stem, index, "."));
-      if (bytes == 0) break;
-      total += bytes;
-    }
+  for (int index = config.depth;; ++index) {
+    const int64_t bytes =
+        BytesUnder(tensors, absl::StrCat(stem, ".", index, "."));
+    if (bytes == 0) return total;
+    total += bytes;
   }
-  return total;
 }
 
 }  // namespace
@@ -55,7 +52,6 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
   contents->model_type = stacks.front().model_type;
   contents->client_bytes = BytesUnder(contents->tensors, "");
   for (const ModelConfig& config : stacks) {
-    contents->client_bytes -= UnusedLayerBytes(contents->tensors, config);
     for (const int index : config.moe_layers) {
       ASSIGN_OR_RETURN(contents->layers.emplace_back(),
                        WithContext(FindLayer(config, contents->tensors, index),
@@ -63,6 +59,9 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
       contents->client_bytes -=
           BytesUnder(contents->tensors, contents->layers.back().block);
     }
+    if (!config.moe_layers.empty())
+      contents->client_bytes -= UnusedLayerBytes(contents->tensors, config,
+                                                 contents->layers.back().block);
   }
   return Checkpoint(std::move(contents));
 }

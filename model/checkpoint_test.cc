@@ -66,6 +66,8 @@ TEST_F(CheckpointTest, AClientHoldsNoLayerPastTheModelsDepth) {
        {"layers.0.norm", "layers.1.norm", "layers.2.norm", "head"})
     tensors_[name] = {name, "F32", {1}, "1234"};
   EXPECT_EQ(Unwrap(Open({{"num_hidden_layers", 1}})).ClientBytes(), 4);
+  for (auto& [name, tensor] : tensors_) tensor.name = "model." + name;
+  EXPECT_EQ(Unwrap(Open({{"num_hidden_layers", 1}})).ClientBytes(), 4);
 }
 
 TEST_F(CheckpointTest, NamesEachFaultOfTheConfig) {

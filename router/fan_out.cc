@@ -15,8 +15,8 @@
 namespace moegate {
 namespace {
 
-// How often the same work may be moved. Refusals for lack of room do not count:
-// time bounds those.
+// How often the same work may be moved. Refusals for lack of room count only
+// once the time for waiting has passed.
 constexpr int kMostMoves = 8;
 // For a request with no deadline.
 constexpr absl::Duration kLongestWait = absl::Seconds(30);
@@ -158,20 +158,18 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
                : (deadline - history_.start) * 0.8;
   }
 
-  void GiveUpOn(const std::string& busy_service, absl::Duration waited) {
-    End(absl::ResourceExhaustedError(absl::StrCat(
-        "overloaded: after ", absl::Trunc(waited, absl::Milliseconds(1)),
-        ", service ", busy_service,
-        " still has no room, and no replica has either")));
-  }
-
   // Tries again after as long as it has waited so far, so that a crowd costs
   // little.
   void Wait(const std::string& busy_service, absl::Time now, bool is_next) {
     const absl::Duration waited = now - history_.start;
     const absl::Duration pause = std::clamp(
         waited, absl::Milliseconds(5), absl::Milliseconds(is_next ? 5 : 250));
-    if (waited + pause > LongestWait()) return GiveUpOn(busy_service, waited);
+    if (waited + pause > LongestWait()) {
+      return End(absl::ResourceExhaustedError(absl::StrCat(
+          "overloaded: after ", absl::Trunc(waited, absl::Milliseconds(1)),
+          ", service ", busy_service,
+          " still has no room, and no replica has either")));
+    }
     const absl::MutexLock lock(mutex_);
     if (!done_) return;
     alarm_ = std::make_unique<grpc::Alarm>();
@@ -246,17 +244,15 @@ class FanOut::Gathering : public std::enable_shared_from_this<Gathering> {
       if (!done_ || slot.settled || slot.backup != nullptr) return;
     }
     const bool full = absl::IsResourceExhausted(status);
-    if (const absl::Duration waited = absl::Now() - history_.start;
-        full && waited > LongestWait())
-      return GiveUpOn(link.peer().address.ToString(), waited);
-    if (!full && (history_.moves >= kMostMoves ||
-                  !(absl::IsUnavailable(status) ||
-                    absl::IsFailedPrecondition(status)))) {
+    const bool is_move = !full || absl::Now() - history_.start > LongestWait();
+    if ((is_move && history_.moves >= kMostMoves) ||
+        !(full || absl::IsUnavailable(status) ||
+          absl::IsFailedPrecondition(status))) {
       return End(
           WithContext(status, "service " + link.peer().address.ToString()));
     }
     owner_.metrics_.retries.Increment();
-    StartBackup(slot, {history_.start, history_.moves + (full ? 0 : 1)});
+    StartBackup(slot, {history_.start, history_.moves + (is_move ? 1 : 0)});
   }
 
   void Hedge(Slot& slot) {

@@ -23,6 +23,10 @@ namespace moegate {
 
 namespace {
 
+// gRPC has no macro for it, and its default is a minute.
+constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
+constexpr int kPingTimeoutMs = 20'000;
+
 using Traits = grpc::SerializationTraits<google::protobuf::MessageLite>;
 
 // gRPC joins its callback threads when their last user goes, and aborts if that
@@ -73,6 +77,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
   // A caller whose machine has gone is noticed in under a minute, not in two
   // hours.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  builder.AddChannelArgument(kPingTimeoutArgument, kPingTimeoutMs);
   // Callers may ask the same of this server.
   builder.AddChannelArgument(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
@@ -129,6 +134,7 @@ std::shared_ptr<grpc::Channel> Dialer::Open(const Peer& peer) const {
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 1500);
   // A call with no deadline still ends if its server's machine goes.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(kPingTimeoutArgument, kPingTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A proxy set for downloads must not get activations.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

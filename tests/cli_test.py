@@ -233,7 +233,7 @@ def test_a_signal_to_all_of_up_leaves_the_services_to_the_router(cluster, model)
     stream.send(1, message, total_bytes=len(data))
     stream.send(2, request(x))
     assert stream.receive()[0] == 2
-    for pid in (up.process.pid, child):
+    for pid in (child, up.process.pid):
         os.kill(pid, signal.SIGTERM)
     time.sleep(0.3)  # longer than an idle service takes to stop
     stream.send(1, offset=128, data=data[128:])
@@ -246,6 +246,7 @@ def test_a_signal_to_the_last_service_ends_it_and_up(cluster, model):
     cluster.servers.remove(up)
     os.kill(child_pids(up)[0], signal.SIGTERM)
     assert up.process.wait(30) == 1
+    assert "exited with status 0" in up.log()
     assert "every expert service has ended" in up.log()
 
 

@@ -59,6 +59,8 @@ def test_a_flag_and_its_opposite_are_one_setting(
 def test_a_flag_and_its_opposite_cannot_both_be_given(model):
     result = commands.moegate("up", "--model", model, "--renormalize", "--no-renormalize")
     assert (result.returncode > 0, "--renormalize" in result.stderr) == (True, True)
+    result = commands.moegate("up", env=os.environ | {"MOEGATE_NO_RENORMALIZE": "false"})
+    assert "no-renormalize can only be true" in result.stderr
 
 
 def test_a_token_in_the_environment_wins_over_the_files(cluster, model, tmp_path):
