@@ -81,6 +81,10 @@ TEST_F(CheckpointTest, NamesEachFaultOfTheConfig) {
               FailsWith("\"hidden_act\" is missing"));
   EXPECT_THAT(Open({{"quantization_config", {{"quant_method", "awq"}}}}),
               FailsWith("\"awq\""));
+  EXPECT_THAT(
+      Open({{"quantization_config",
+             {{"quant_method", "fp8"}, {"weight_block_size", {128, 6}}}}}),
+      FailsWith("a multiple of 4 columns"));
   EXPECT_THAT(Open({{"num_experts_per_tok", 4}}),
               FailsWith("from 1 to 3, not 4"));
   EXPECT_THAT(Open({{"norm_topk_prob", "yes"}}),
