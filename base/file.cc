@@ -75,6 +75,21 @@ absl::StatusOr<std::string> File::ReadText(int64_t offset,
   return text;
 }
 
+absl::StatusOr<bool> Exists(const std::filesystem::path& path) {
+  std::error_code error;
+  const bool exists = std::filesystem::exists(path, error);
+  if (error)
+    return absl::ErrnoToStatus(error.value(),
+                               "cannot look for " + path.string());
+  return exists;
+}
+
+absl::Status CreateFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return absl::ErrnoToStatus(error.value(), "cannot create " + path.string());
+}
+
 absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path,
                                           int64_t limit) {
   ASSIGN_OR_RETURN(const auto file, File::Open(path));

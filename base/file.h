@@ -43,6 +43,13 @@ class File {
   int64_t size_ = 0;
 };
 
+// False only if the path is known to be absent, so that a caller may make it
+// anew.
+absl::StatusOr<bool> Exists(const std::filesystem::path& path);
+
+// With its parents. It may exist already.
+absl::Status CreateFolder(const std::filesystem::path& path);
+
 // The whole file, unless it has more than `limit` bytes.
 absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path,
                                           int64_t limit);

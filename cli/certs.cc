@@ -88,16 +88,6 @@ absl::Status Save(const Identity& identity, const fs::path& stem) {
   });
 }
 
-// Only a file that is known to be absent may be made anew.
-absl::StatusOr<bool> Exists(const fs::path& path) {
-  std::error_code error;
-  const bool exists = fs::exists(path, error);
-  if (error)
-    return absl::ErrnoToStatus(error.value(),
-                               "cannot look for " + path.string());
-  return exists;
-}
-
 absl::StatusOr<Identity> LoadOrMakeAuthority(const fs::path& folder) {
   ASSIGN_OR_RETURN(const bool has_cert, Exists(folder / "ca.pem"));
   ASSIGN_OR_RETURN(const bool has_key, Exists(folder / "ca.key"));
@@ -145,10 +135,7 @@ absl::Status RunCerts(const CertsFlags& flags) {
     return InvalidArgument(
         "renewing replaces the server's names: give --hosts again, or --hosts "
         "localhost");
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error)
-    return absl::ErrnoToStatus(error.value(), "cannot create " + flags.folder);
+  RETURN_IF_ERROR(CreateFolder(folder));
   ASSIGN_OR_RETURN(const Identity authority, LoadOrMakeAuthority(folder));
   // A router is a client too, of its expert services.
   ASSIGN_OR_RETURN(const Identity server,

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <numeric>
 
@@ -11,6 +10,7 @@
 #include "absl/log/globals.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -108,17 +108,16 @@ absl::Status ShowLoad(RouterClient& client) {
 
 // It is the same every time, so containers that start again may write it again.
 absl::Status SaveModel(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error)
-    return absl::ErrnoToStatus(error.value(),
-                               "cannot create " + folder.string());
+  RETURN_IF_ERROR(CreateFolder(folder));
   const std::filesystem::path mark = folder / "DEMO";
-  if (!std::filesystem::exists(mark, error) &&
-      (std::filesystem::exists(folder / "config.json", error) ||
-       std::filesystem::exists(folder / "model.safetensors", error)))
+  ASSIGN_OR_RETURN(const bool is_ours, Exists(mark));
+  ASSIGN_OR_RETURN(const bool has_config, Exists(folder / "config.json"));
+  ASSIGN_OR_RETURN(const bool has_weights,
+                   Exists(folder / "model.safetensors"));
+  if (!is_ours && (has_config || has_weights))
     return absl::AlreadyExistsError(folder.string() + " holds another model");
-  std::ofstream(mark) << "Random weights, from `moegate demo --save`.\n";
+  RETURN_IF_ERROR(
+      ReplaceFile(mark, {{"Random weights, from `moegate demo --save`.\n"}}));
   return WriteSyntheticCheckpoint(kModel, folder);
 }
 

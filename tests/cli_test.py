@@ -263,3 +263,13 @@ def test_certs_names_what_it_cannot_read_or_write(tmp_path):
     (tmp_path / "server.key").mkdir()
     assert "server.key: Is a directory" in failure("certs", "--out", tmp_path)
     assert not list(tmp_path.glob("*.part"))
+
+
+def test_the_demo_saves_over_its_own_model_and_no_other(tmp_path):
+    folder = tmp_path / "new/model"
+    for _ in range(2):
+        moegate("demo", "--save", folder, check=True)
+    (folder / "DEMO").unlink()
+    (folder / "config.json").write_text("mine")
+    assert "holds another model" in failure("demo", "--save", folder)
+    assert (folder / "config.json").read_text() == "mine"

@@ -1,6 +1,4 @@
-#include <fstream>
-#include <sstream>
-
+#include "base/file.h"
 #include "base/testing.h"
 #include "tests/fuzz/targets.h"
 
@@ -14,10 +12,9 @@ TEST(CorpusTest, EachInputIsAcceptedOrRefused) {
   for (const auto& entry :
        std::filesystem::recursive_directory_iterator("tests/fuzz/corpus")) {
     if (entry.is_directory()) continue;
-    std::ostringstream bytes;
-    bytes << std::ifstream(entry.path(), std::ios::binary).rdbuf();
-    const absl::Status status = targets.Run(
-        entry.path().parent_path().filename().string(), bytes.view());
+    const std::string bytes = Unwrap(ReadSmallFile(entry.path(), 1 << 20));
+    const absl::Status status =
+        targets.Run(entry.path().parent_path().filename().string(), bytes);
     EXPECT_EQ(status.ok(),
               entry.path().filename().string().starts_with("good-"))
         << entry.path() << ": " << status;
