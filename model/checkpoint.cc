@@ -59,9 +59,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
       contents->client_bytes -=
           BytesUnder(contents->tensors, contents->layers.back().block);
     }
-    if (!config.moe_layers.empty())
-      contents->client_bytes -= UnusedLayerBytes(contents->tensors, config,
-                                                 contents->layers.back().block);
+    contents->client_bytes -= UnusedLayerBytes(contents->tensors, config,
+                                               contents->layers.back().block);
   }
   return Checkpoint(std::move(contents));
 }

@@ -79,9 +79,8 @@ absl::Status Switch(const JsonObject& json, ModelConfig& config) {
                    kMaxCount, 3));
   ASSIGN_OR_RETURN(
       const int64_t step,
-      json.Integer(
-          absl::StrCat(config.stack, "_sparse_step"), 0, kMaxCount,
-          std::ssize(config.moe_layers) / std::max<int64_t>(sparse, 1)));
+      json.Integer(absl::StrCat(config.stack, "_sparse_step"), 0, kMaxCount,
+                   config.depth / std::max<int64_t>(sparse, 1)));
   std::erase_if(config.moe_layers, [&](int index) {
     return step == 0 || (step > 1 && index % step != 1);
   });

@@ -237,7 +237,7 @@ absl::StatusOr<std::vector<ModelConfig>> ParseModelConfig(
                                                 ? file
                                                 : file.Object(family.section));
     RETURN_IF_ERROR(ReadSizes(json, family, config));
-    layers += static_cast<int>(config.moe_layers.size());
+    layers += config.depth;
     for (const Step& step : family.steps) RETURN_IF_ERROR(step(json, config));
     if (!config.moe_layers.empty()) stacks.push_back(std::move(config));
   }
