@@ -1,6 +1,7 @@
 """The bundle for GPU hosts is small, and runs with nothing from the build environment."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -26,6 +27,14 @@ def run(*command):
 
 def test_is_under_50_mb():
     assert ARCHIVE.stat().st_size < 50e6
+
+
+def test_takes_only_the_c_library_from_the_host(bundle):
+    for program in (bundle / "bin").iterdir():
+        found = re.findall(r"(\S+) => (.*)", run("ldd", program).stdout)
+        outside = {name.split(".")[0] for name, path in found if not path.startswith(str(bundle))}
+        assert "libc" in outside
+        assert outside <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
 
 
 def test_every_step_runs_on_the_cpu(bundle):
