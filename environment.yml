@@ -23,6 +23,11 @@ dependencies:
   - cuda-nvcc=13.0.88
   - cuda-cudart-static=13.0
   - libcublas-dev=13.1.0.3
+  - cutlass=4.3.5  # CuTe's wrappers for the tensor cores' instructions
+  - cuda-cuobjdump=13.0.85
+  - cuda-nvdisasm=13.0.85
+  - libboost=1.90.0  # the GPU emulator's fibers
+  - libboost-headers=1.90.0
   - clang-tools=22.1.0
   - clang-22=22.1.0  # the built-in headers that clang-tidy reads
   - buildifier=8.5.1

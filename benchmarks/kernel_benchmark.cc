@@ -1,31 +1,34 @@
 // Times a backend on one layer, with no router or network, and checks its
 // answer. On the CPU it also reports the floor: the time to read the weights
 // that the call uses or to do its arithmetic, whichever is longer, at the
-// machine's best rates.
+// machine's best rates. On a GPU, "ms" is the kernels' time by CUDA events, and
+// "call_ms" includes planning and the copies to and from the host.
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <iostream>
 #include <map>
 #include <optional>
 #include <random>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "CLI/CLI.hpp"
 #include "base/arithmetic.h"
 #include "base/host.h"
 #include "benchmarks/cpu_floors.h"
-#include "benchmarks/timed_gpu.h"
 #include "benchmarks/timing.h"
 #include "hwy/targets.h"
 #include "kernels/cost.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/panel_kernels.h"
+#include "kernels/cuda/calibration.h"
 #include "kernels/cuda/cuda_gpu.h"
 #include "kernels/cuda/gpu_backend.h"
 #include "kernels/device.h"
 #include "kernels/reference.h"
+#include "kernels/self_check.h"
 #include "kernels/synthetic.h"
 #include "nlohmann/json.hpp"
 
@@ -43,41 +46,97 @@ struct Flags {
   std::vector<double> zipf = {0};
   std::vector<int64_t> tokens = {1, 16, 128, 1024, 8192};
   bool balanced = false;
+  bool sweep = false;
   double seconds = 0.6;
   int64_t rotated_bytes = int64_t{2} << 30;
 };
 
 using Experts = std::vector<std::shared_ptr<const ResidentExpert>>;
+// A request type, a Zipf exponent and a number of tokens.
+using Case = std::tuple<DType, double, int64_t>;
 
 class KernelBenchmark {
  public:
-  explicit KernelBenchmark(const Flags& flags) : flags_(flags) {
-    const BackendLimits limits = {flags.shape.hidden, flags.shape.width};
-    if (const Device device =
-            OrDie(ResolveDevice(OrDie(Device::Parse(flags.device))));
-        device.kind == Device::Kind::kCuda) {
-      backend_ = OrDie(
-          CreateGpuBackend(std::make_unique<TimedGpu>(
-                               OrDie(OpenGpu(device.ordinal)), gpu_seconds_),
-                           limits));
-    } else {
-      backend_ = OrDie(CreateCpuBackend(limits, AvailableCores()));
-      floors_.emplace();
-    }
+  explicit KernelBenchmark(const Flags& flags)
+      : flags_(flags), profile_{{flags.shape}, flags.experts, flags.top_k} {
+    backend_ = OrDie(CreateBackend(
+        OrDie(Device::Parse(flags.device)), profile_, AvailableCores(),
+        [this](int ordinal, const ModelProfile& model) {
+          auto backend = OrDie(
+              GpuBackend::Create(OrDie(OpenGpu(ordinal, /*with_cublas=*/true)),
+                                 model.limits(), {}));
+          gpu_ = backend.get();
+          return backend;
+        }));
+    if (gpu_ == nullptr) floors_.emplace();
+    if (gpu_ != nullptr && !flags.sweep) Calibrate();
+    std::vector<ExpertSource> sources(flags.experts);
+    for (int id = 0; id < flags.experts; ++id) sources[id] = Source(id);
     // Successive calls use different copies of the layer, so that each reads
     // its weights from memory and not from a cache.
     layers_.resize(
         CeilDiv(flags.rotated_bytes, flags.experts * flags.shape.bytes()));
     for (Experts& layer : layers_) {
-      for (int id = 0; id < flags.experts; ++id)
-        layer.push_back(OrDie(backend_->Load(Source(id))));
+      for (auto& expert : backend_->LoadAll(sources))
+        layer.push_back(OrDie(std::move(expert)));
     }
+  }
+
+  // Prints the result for one case or, in a sweep, one for each method.
+  void Report(DType dtype, double zipf, int64_t tokens) {
+    if (gpu_ == nullptr || !flags_.sweep) {
+      Print(backend_->kernels(), Time(dtype, zipf, tokens));
+      return;
+    }
+    const MethodSet methods =
+        SupportedMethods(gpu_->features(), flags_.shape, dtype);
+    for (int method = 0; method < kMethods; ++method) {
+      // A tile that is far narrower than an expert's rows cannot win.
+      if (!methods[method] ||
+          (method != kCublas && tokens * flags_.top_k / flags_.experts >
+                                    8 * kTileShapes[method].columns))
+        continue;
+      gpu_->set_times(MethodTimes::Preferring(method));
+      Print(MethodName(method), Time(dtype, zipf, tokens));
+    }
+  }
+
+  // Whether any answer was wrong. Such a case is left out, and the rest go on.
+  bool failed() const { return failed_; }
+
+ private:
+  void NoteFailure(const std::string& kernels, const absl::Status& status) {
+    if (status.ok()) return;
+    std::cerr << "FAILED: " << kernels << ": " << status << "\n";
+    failed_ = true;
+  }
+
+  void Print(const std::string& kernels,
+             absl::StatusOr<nlohmann::json> result) {
+    NoteFailure(kernels, result.status());
+    if (!result.ok()) return;
+    (*result)["kernels"] = kernels;
+    std::cout << *result << "\n" << std::flush;
+  }
+
+  // Gives the GPU backend the times that a service would measure at start-up.
+  void Calibrate() {
+    Calibration calibration = OrDie(Calibration::Prepare(*gpu_, profile_));
+    MethodTimes times;
+    for (int method = 0; method < kMethods; ++method) {
+      const absl::StatusOr<MethodResult> result = calibration.Measure(method);
+      NoteFailure(MethodName(method), result.status());
+      for (const auto& [request, seconds] : result.value_or(MethodResult()))
+        times.Set(request, method, seconds);
+    }
+    gpu_->set_times(times);
   }
 
   // Returns the medians for one case. Calls run in rounds, with the machine's
   // rates probed before and after each. The machine's speed can change during a
   // round, so a call's floor uses the faster of the two probes.
-  nlohmann::json Time(DType dtype, double zipf, int64_t tokens) {
+  absl::StatusOr<nlohmann::json> Time(DType dtype, double zipf,
+                                      int64_t tokens) {
     const int64_t row_bytes = flags_.shape.hidden * ByteSize(dtype);
     const std::vector<std::byte> input =
         RandomValues(dtype, tokens * flags_.shape.hidden, 1, 0);
@@ -97,13 +156,14 @@ class KernelBenchmark {
     const double operations =
         cost.flops_per_row * static_cast<double>(chosen.size());
     std::map<std::string, std::vector<double>> samples;
-    const auto call = [&] {
+    const auto next_batch = [&] {
       DrawRouting(zipf, chosen);
-      const Experts& layer = layers_[calls_++ % layers_.size()];
-      const double seconds = Seconds([&] {
-        CHECK_OK(backend_->Run({dtype, layer, rows}, [] { return false; }));
-      });
-      return floors_ ? seconds : gpu_seconds_;
+      return Batch{dtype, layers_[calls_++ % layers_.size()], rows};
+    };
+    const auto call = [&] {
+      const Batch batch = next_batch();
+      return Seconds(
+          [&] { CHECK_OK(backend_->Run(batch, [] { return false; })); });
     };
     const int rounds = call() > flags_.seconds ? 1 : 5;
     const auto probe = [&] {
@@ -119,7 +179,9 @@ class KernelBenchmark {
         const double bytes =
             cost.bytes *
             static_cast<double>(std::set(chosen.begin(), chosen.end()).size());
-        samples["ms"].push_back(1e3 * seconds);
+        samples[floors_ ? "ms" : "call_ms"].push_back(1e3 * seconds);
+        if (gpu_ != nullptr)
+          samples["ms"].push_back(1e3 * OrDie(gpu_->RunTimed(next_batch())));
         samples["weight_bytes"].push_back(bytes);
         round_bytes.push_back(bytes);
         spent += seconds;
@@ -138,7 +200,15 @@ class KernelBenchmark {
                            operations * best.seconds_per_flop));
       }
     }
-    Check(dtype, rows.back());
+    // The checked call's routing is always the same, so that a sweep needs the
+    // slow reference only once.
+    random_.seed(tokens);
+    next_expert_ = 0;
+    call();
+    absl::Status check =
+        CheckRow(*backend_, flags_.shape, dtype, tokens - 1, rows.back().output,
+                 Expected({dtype, zipf, tokens}, rows.back()));
+    if (!check.ok()) return check;
     nlohmann::json result = {{"instructions", PanelKernels::Best().name},
                              {"operand", Name(operand)},
                              {"request", Name(dtype)},
@@ -149,7 +219,6 @@ class KernelBenchmark {
     return result;
   }
 
- private:
   ExpertSource Source(int id) const {
     return RandomExpert(flags_.shape,
                         flags_.shape.activation == Activation::kClampedSwiglu,
@@ -176,24 +245,39 @@ class KernelBenchmark {
     }
   }
 
-  void Check(DType dtype, const BatchRow& row) const {
+  // Returns the reference output for `row`, which must be the same every time.
+  const ReferenceRow& Expected(const Case& key, const BatchRow& row) {
     const int64_t hidden = flags_.shape.hidden;
-    ReferenceRow expected(hidden);
-    for (size_t i = 0; i < row.experts.size(); ++i)
-      CHECK_OK(AddReferenceExpert(Source(row.experts[i]), row.weights[i],
-                                  DecodeRow(dtype, row.input, hidden),
-                                  expected));
-    CHECK_LE(RelativeError(DecodeRow(dtype, row.output, hidden), expected),
-             Tolerance(dtype));
+    const auto [entry, added] = expected_.try_emplace(key, hidden);
+    if (!added) return entry->second;
+    const auto reference = [&](size_t i) {
+      ReferenceRow output(hidden);
+      CHECK_OK(AddReferenceExpert(
+          Source(row.experts[i]), row.weights[i],
+          DecodeRow(std::get<DType>(key), row.input, hidden), output));
+      return output;
+    };
+    std::vector<std::future<ReferenceRow>> outputs(row.experts.size());
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = std::async(std::launch::async, reference, i);
+    for (auto& output : outputs) {
+      std::ranges::transform(entry->second, output.get(), entry->second.begin(),
+                             std::plus());
+    }
+    return entry->second;
   }
 
   const Flags flags_;
-  double gpu_seconds_ = 0;
+  const ModelProfile profile_;
   std::unique_ptr<Backend> backend_;
+  // The same backend, or null on the CPU.
+  GpuBackend* gpu_ = nullptr;
+  std::map<Case, ReferenceRow> expected_;
   std::vector<Experts> layers_;
   // Empty on a GPU, whose rates suite/gpu.py measures.
   std::optional<CpuFloors> floors_;
   std::mt19937 random_;
+  bool failed_ = false;
   size_t calls_ = 0;
   size_t next_expert_ = 0;
 };
@@ -246,6 +330,9 @@ int Main(int argc, char** argv) {
   app.add_option("--zipf", flags.zipf, "Exponents; 0 is even routing");
   app.add_flag("--balanced", flags.balanced,
                "Assign experts round-robin, not at random");
+  app.add_flag("--sweep", flags.sweep,
+               "On a GPU, time each tile shape and cuBLAS, and not only the "
+               "one that a service would choose");
   app.add_option("--rotated-bytes", flags.rotated_bytes,
                  "Cycle through copies of the layer that total at least this "
                  "many bytes, so that weights are not in cache");
@@ -259,10 +346,10 @@ int Main(int argc, char** argv) {
   for (const DType dtype : flags.requests) {
     for (const double zipf : flags.zipf) {
       for (const int64_t tokens : flags.tokens)
-        std::cout << benchmark.Time(dtype, zipf, tokens) << "\n" << std::flush;
+        benchmark.Report(dtype, zipf, tokens);
     }
   }
-  return 0;
+  return benchmark.failed() ? 1 : 0;
 }
 
 }  // namespace

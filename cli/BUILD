@@ -14,12 +14,14 @@ cc_library(
         "//cli/commands:forward",  # keep
         "//cli/commands:health",  # keep
         "//cli/commands:inspect",  # keep
+        "//cli/commands:probe_gpu",  # keep
         "//cli/commands:router",  # keep
         "//cli/commands:status",  # keep
         "//cli/commands:up",  # keep
         "//cli/flags:settings",
         "//cli/output:help_formatter",
         "//cli/output:logging",
+        "//launcher:gpu_probe",
         "//rpc:transport",
         "@env//:absl",
     ],

@@ -12,6 +12,7 @@
 #include "cli/flags/settings.h"
 #include "cli/output/help_formatter.h"
 #include "cli/output/logging.h"
+#include "launcher/gpu_probe.h"
 #include "rpc/transport.h"
 
 namespace moegate {
@@ -66,6 +67,8 @@ int Main(int argc, char** argv) {
   add_server("balance", DefineBalance,
              "Keep extra copies of hot and lost experts where they help most");
   add("certs", DefineCerts, "Make certificates and tokens for a small cluster");
+  add(std::string(kGpuProbeCommand).c_str(), DefineProbeGpu,
+      "Check and time the kernels for a service that is starting");
 
   EnableSettings(app);
 

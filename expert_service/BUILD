@@ -47,7 +47,7 @@ cc_library(
         "//base:text",
         "//kernels:backend",
         "//kernels:cost",
-        "//kernels:device",
+        "//kernels:model_profile",
         "//model:fingerprint",
         "//model:model_spec",
         "//model/storage:tensor_source",

@@ -73,7 +73,10 @@ class BatcherTest : public testing::Test {
         std::make_shared<SyntheticSource>(),
         {.holds_layer = [](int) { return true; },
          .holds_expert = [](int id) { return id % 2 == 0; },
-         .device = {Device::Kind::kCpu},
+         .create_backend =
+             [](const ModelProfile& profile) {
+               return CreateCpuBackend(profile.limits(), 1);
+             },
          .memory_budget =
              9 * Unwrap(CreateCpuBackend({kHidden, 32}, 1))
                      ->BytesFor({WeightType::Plain(DType::kBf16), kHidden, 32}),

@@ -1,5 +1,7 @@
 #include "expert_service/expert_store.h"
 
+#include <algorithm>
+
 #include "absl/log/log.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -22,14 +24,17 @@ absl::Status CheckFit(Backend& backend, int64_t bytes,
                       : absl::OkStatus();
 }
 
-// The shape of a routed expert, at the greatest width of any.
-ExpertShape LargestShape(const ModelSpec& model) {
-  ExpertShape largest = model.layers.front().experts.front().shape;
+ModelProfile ProfileOf(const ModelSpec& model) {
+  const int experts = model.experts_per_layer();
+  ModelProfile profile = {
+      {}, experts, std::clamp(model.layers.front().rule.top_k, 1, experts)};
   for (const LayerSpec& layer : model.layers) {
-    for (const ExpertSpec* expert : layer.AllExperts())
-      largest.width = std::max(largest.width, expert->shape.width);
+    for (const ExpertSpec* expert : layer.AllExperts()) {
+      if (std::ranges::count(profile.shapes, expert->shape) == 0)
+        profile.shapes.push_back(expert->shape);
+    }
   }
-  return largest;
+  return profile;
 }
 
 // Loads the experts in steps. The result is indexed by id, and is null where
@@ -74,8 +79,7 @@ absl::StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Load(
     const ModelSpec& model, std::shared_ptr<const TensorSource> source,
     const StoreOptions& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<Backend> created,
-                   options.create_backend(options.device, LargestShape(model),
-                                          options.threads));
+                   options.create_backend(ProfileOf(model)));
   auto store = std::make_unique<ExpertStore>(model, std::move(source),
                                              std::move(created));
   Backend& backend = store->backend();
@@ -138,6 +142,7 @@ absl::StatusOr<std::shared_ptr<const ResidentLayer>> ExpertStore::Find(
 v1::Holdings ExpertStore::Holdings() const {
   v1::Holdings holdings;
   holdings.set_device(backend_->description());
+  holdings.set_kernels(backend_->kernels());
   holdings.set_resident_bytes(resident_bytes_);
   holdings.set_spare_bytes(spare_bytes_);
   const absl::MutexLock lock(mutex_);

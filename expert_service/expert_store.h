@@ -15,7 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/backend.h"
 #include "kernels/cost.h"
-#include "kernels/device.h"
+#include "kernels/model_profile.h"
 #include "model/model_spec.h"
 #include "model/storage/tensor_source.h"
 #include "moegate/v1/expert_service.pb.h"
@@ -35,22 +35,17 @@ struct ResidentLayer {
   std::vector<std::shared_ptr<const ResidentExpert>> experts;
 };
 
-// A function with the contract of CreateBackend.
-using BackendFactory = std::function<absl::StatusOr<std::unique_ptr<Backend>>(
-    Device device, const ExpertShape& largest, int threads)>;
-
 struct StoreOptions {
   // These choose the service's shard: which layers it holds, by index, and
   // which routed experts of those layers, by id.
   std::function<bool(int)> holds_layer;
   std::function<bool(int)> holds_expert;
-  Device device;
-  int threads = 1;
+  std::function<absl::StatusOr<std::unique_ptr<Backend>>(const ModelProfile&)>
+      create_backend;
   // A limit on the bytes of weights, in addition to the device's free memory. A
   // balancer may fill what the shard leaves with copies of other experts. With
   // no budget, the service takes no copies.
   std::optional<int64_t> memory_budget;
-  BackendFactory create_backend = CreateBackend;
   // Called during loading with the bytes loaded so far and the total. If it
   // returns an error, loading stops with that error.
   std::function<absl::Status(int64_t, int64_t)> progress;

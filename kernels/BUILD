@@ -13,8 +13,9 @@ package(default_visibility = [
 
 cc_test(
     name = "backend_test",
-    size = "medium",
+    size = "large",
     srcs = ["backend_test.cc"],
+    shard_count = 2,
     visibility = ["//tools:__pkg__"],
     deps = [
         ":backend",
@@ -26,7 +27,8 @@ cc_test(
         "//kernels/cpu:vector_ops",
         "//kernels/cuda:cuda_gpu",
         "//kernels/cuda:gpu_backend",
-        "//kernels/testing:host_gpu",
+        "//kernels/testing:emulated_gpu",
+        "@env//:absl",
         "@env//:gtest_main",
         "@env//:highway",
     ],
@@ -89,12 +91,11 @@ cc_library(
     hdrs = ["device.h"],
     deps = [
         ":backend",
-        ":self_check",
+        ":model_profile",
         "//base:status",
         "//base:text",
         "//kernels/cpu:cpu_backend",
         "//kernels/cuda:cuda_gpu",
-        "//kernels/cuda:gpu_backend",
         "@env//:absl",
     ],
 )
@@ -189,5 +190,14 @@ cc_test(
     deps = [
         ":busy_meter",
         "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "model_profile",
+    hdrs = ["model_profile.h"],
+    deps = [
+        ":backend",
+        ":expert",
     ],
 )

@@ -77,6 +77,8 @@ constexpr int64_t MaxNestedBatchRows(int64_t hidden) {
 struct BackendLimits {
   int64_t hidden = 0;  // the same for every expert
   int64_t max_width = 0;
+  // The most experts that one row may have. Only a GPU needs to know.
+  int64_t max_experts = 0;
 };
 
 // Holds experts on one device, and runs them. It must outlive its experts.
@@ -89,6 +91,8 @@ class Backend {
 
   // Names the device for people, such as "cpu (AVX2, 8 threads)".
   virtual std::string description() const = 0;
+  // Says which kernels run which batches, if the backend has a choice.
+  virtual std::string kernels() const { return ""; }
 
   // The device memory that is available for more experts.
   virtual absl::StatusOr<int64_t> FreeBytes() = 0;
@@ -116,8 +120,8 @@ class Backend {
   // Computes every row's output, and returns when all are written. A row's
   // experts are summed in f32, in ascending order of id.
   //
-  // `yield` is called often, on this thread, and never in the middle of an
-  // expert's matrix products. It may call Run to compute a nested batch, whose
+  // `yield` is called often, on this thread, while the batch is
+  // unfinished. It may call Run to compute a nested batch, whose
   // own `yield` must not nest another. If it returns true, this batch stops
   // with CANCELLED and its outputs are undefined.
   virtual absl::Status Run(const Batch& batch,

@@ -1,6 +1,6 @@
 // Runs one suite on every backend: the CPU backend on each instruction set that
-// this CPU supports, the GPU backend on an emulated GPU, and the GPU backend on
-// a real GPU if there is one.
+// this CPU supports, and the GPU backend with each of its methods, on the
+// emulator and on a real GPU if there is one.
 
 #include "kernels/backend.h"
 
@@ -10,6 +10,7 @@
 #include <random>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "base/testing.h"
 #include "hwy/targets.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -19,12 +20,11 @@
 #include "kernels/reference.h"
 #include "kernels/self_check.h"
 #include "kernels/synthetic.h"
-#include "kernels/testing/host_gpu.h"
+#include "kernels/testing/emulated_gpu.h"
 
 namespace moegate {
 namespace {
 
-constexpr std::array kDTypes = {DType::kF32, DType::kF16, DType::kBf16};
 constexpr std::array kActivations = {Activation::kRelu, Activation::kGelu,
                                      Activation::kGeluTanh, Activation::kSilu};
 
@@ -35,34 +35,52 @@ constexpr std::array kWeightTypes = {
     kBf16Weights,        WeightType::Fp8(128),
     WeightType::Fp8(12), WeightType::Mxfp4()};
 
-// The test parameter is one of these, or a (positive) Highway target.
-constexpr int64_t kHostGpu = -1;
-constexpr int64_t kCuda = -2;
+struct Subject {
+  enum class Kind : uint8_t { kCpu, kEmulator, kCuda };
+
+  Kind kind;
+  // A Highway target on the CPU. On a GPU, it is the method to prefer. A case
+  // that the method does not support is run by the first one that does.
+  int64_t variant;
+};
 
 bool NeverCancel() { return false; }
 
-class BackendTest : public testing::TestWithParam<int64_t> {
+class BackendTest : public testing::TestWithParam<Subject> {
  protected:
   void SetUp() override {
-    if (GetParam() > 0) hwy::SetSupportedTargetsForTest(GetParam());
-    if (GetParam() == kCuda && !UsableGpus().ok())
-      GTEST_SKIP() << UsableGpus().status().message();
+    const auto [kind, variant] = GetParam();
+    if (kind == Subject::Kind::kCpu) hwy::SetSupportedTargetsForTest(variant);
+    if (kind != Subject::Kind::kCuda) return;
+    if (!UsableGpus().ok()) GTEST_SKIP() << UsableGpus().status().message();
+    if (!SupportedMethods(OpenTestGpu()->features(),
+                          {kBf16Weights, 1, 1, true, Activation::kSilu},
+                          DType::kBf16)
+             .test(variant))
+      GTEST_SKIP() << "this host cannot run that method";
   }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 
+  static std::unique_ptr<Gpu> OpenTestGpu() {
+    if (GetParam().kind == Subject::Kind::kEmulator) return CreateEmulatedGpu();
+    return Unwrap(OpenGpu(Unwrap(UsableGpus()).front(),
+                          /*with_cublas=*/GetParam().variant == kCublas));
+  }
+
   static std::unique_ptr<Backend> Create(const ExpertShape& shape,
-                                         int threads = 2) {
-    const BackendLimits limits = {shape.hidden, shape.width};
-    if (GetParam() > 0) return Unwrap(CreateCpuBackend(limits, threads));
-    // Small chunks, so that matrices take several.
-    return Unwrap(CreateGpuBackend(
-        GetParam() == kCuda ? Unwrap(OpenGpu(Unwrap(UsableGpus()).front()))
-                            : CreateHostGpu(),
-        limits, 10'000));
+                                         int threads = 2, int experts = 4) {
+    const BackendLimits limits = {shape.hidden, shape.width, experts};
+    if (GetParam().kind == Subject::Kind::kCpu)
+      return Unwrap(CreateCpuBackend(limits, threads));
+    // The lanes are small, so that batches and matrices take several turns.
+    return Unwrap(GpuBackend::Create(
+        OpenTestGpu(), limits,
+        MethodTimes::Preferring(static_cast<int>(GetParam().variant)),
+        /*lane_bytes=*/1 << 20));
   }
 
   static absl::Status Check(const CheckCase& check) {
-    return CheckAgainstReference(*Create(check.shape), check);
+    return CheckAgainstReference(*Create(check.shape, 2, check.experts), check);
   }
 };
 
@@ -121,10 +139,17 @@ TEST_P(BackendTest, MatchesTheReferenceForEveryFormat) {
 
 TEST_P(BackendTest, HandlesSizesAroundEveryBoundary) {
   for (const int hidden : {1, 2, 7, 63, 64, 65}) {
+    const auto backend = Create({.hidden = hidden, .width = 129});
     for (const int width : {1, 3, 32, 33, 129}) {
       for (const WeightType weights : kWeightTypes) {
-        EXPECT_THAT(Check({.shape = {weights, hidden, width, width != 3,
-                                     Activation::kSilu}}),
+        const ExpertShape shape = {weights, hidden, width, width != 3,
+                                   Activation::kSilu};
+        EXPECT_THAT(CheckAgainstReference(*backend, {.shape = shape}), IsOk());
+        // In a row of very few values, cancellation can magnify bf16's rounding
+        // past any tolerance.
+        if (hidden < 63) continue;
+        EXPECT_THAT(CheckAgainstReference(
+                        *backend, {.shape = shape, .request = DType::kBf16}),
                     IsOk());
       }
     }
@@ -148,7 +173,7 @@ TEST_P(BackendTest, ClampsAndWeighsInputsWhereAsked) {
 
 TEST_P(BackendTest, EveryFp8CodeIsExact) {
   // The input and the first weight are 1, so the output is the second weight.
-  const WeightType type = WeightType::Fp8(4);
+  const WeightType type = WeightType::Fp8(128);
   const ExpertShape shape = {type, 1, 1, false, Activation::kRelu};
   const std::shared_ptr<Backend> backend = Create(shape);
   for (int code = 0; code < 256; ++code) {
@@ -173,6 +198,74 @@ TEST_P(BackendTest, EveryFp8CodeIsExact) {
                 testing::NanSensitiveDoubleEq(code < 128 ? size : -size))
         << code;
   }
+}
+
+TEST_P(BackendTest, EveryMxfp4CodeIsExactAtExtremeScales) {
+  const WeightType type = WeightType::Mxfp4();
+  const ExpertShape shape = {type, 1, 1, false, Activation::kRelu};
+  const std::shared_ptr<Backend> backend = Create(shape);
+  const auto matrix = [&](uint32_t code, uint32_t scale) {
+    return MatrixSource{type, 1, 1, [=](int64_t, int64_t, std::byte* out) {
+                          std::memcpy(out, std::array{code, scale}.data(), 8);
+                          return absl::OkStatus();
+                        }};
+  };
+  constexpr std::array kSizes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  for (const int scale : {2, 120, 127, 136, 252}) {
+    for (int code = 0; code < 16; ++code) {
+      // The input and the first weight are 1.
+      DenseLayer layer(backend,
+                       {{shape, {}, matrix(2, 127), matrix(code, scale)}});
+      const auto output =
+          Unwrap(layer.Run(DType::kBf16, {std::byte{0x80}, std::byte{0x3f}}));
+      EXPECT_EQ(DecodeRow(DType::kBf16, output.data(), 1)[0],
+                std::ldexp(kSizes[code % 8], scale - 127) * (code < 8 ? 1 : -1))
+          << code << " at scale " << scale;
+    }
+  }
+}
+
+// The rows are long enough to go round a GPU kernel's ring of stages, and there
+// are enough of them to fill one tile and start another.
+TEST_P(BackendTest, HandlesLongRowsAndFullTiles) {
+  for (const WeightType weights : kWeightTypes) {
+    EXPECT_THAT(Check({.shape = {weights, 2300, 10, true, Activation::kSilu},
+                       .request = DType::kBf16,
+                       .experts = 2,
+                       .rows = 3}),
+                IsOk());
+    EXPECT_THAT(Check({.shape = {weights, 130, 140, true, Activation::kSilu},
+                       .request = DType::kBf16,
+                       .experts = 1,
+                       .rows = 210}),
+                IsOk());
+  }
+}
+
+// There are more tiles than a GPU has SMs, so a persistent block gets several.
+TEST_P(BackendTest, HandlesManyExperts) {
+  EXPECT_THAT(Check({.shape = {kBf16Weights, 130, 8, true, Activation::kSilu},
+                     .request = DType::kBf16,
+                     .experts = 250,
+                     .rows = 1}),
+              IsOk());
+}
+
+TEST_P(BackendTest, AnF16RequestMayHaveIntermediatesBeyondF16) {
+  const auto matrix = [](float weight) {
+    return MatrixSource{WeightType::Plain(DType::kF16), 1, 1,
+                        [weight](int64_t, int64_t, std::byte* out) {
+                          Narrow(std::array{weight}, DType::kF16, out);
+                          return absl::OkStatus();
+                        }};
+  };
+  const ExpertShape shape = {WeightType::Plain(DType::kF16), 1, 1, false,
+                             Activation::kRelu};
+  std::vector<std::byte> input(2);
+  Narrow(std::array{1001.0F}, DType::kF16, input.data());
+  DenseLayer layer(Create(shape),
+                   {{shape, {}, matrix(4096), matrix(0x1p-12F)}});
+  EXPECT_EQ(Unwrap(layer.Run(DType::kF16, input)), input);
 }
 
 TEST_P(BackendTest, HandlesEveryRowCount) {
@@ -200,9 +293,16 @@ TEST_P(BackendTest, HandlesARealModelsShape) {
 }
 
 TEST_P(BackendTest, HandlesTheLargestBatch) {
-  const ExpertShape shape = {kF32Weights, 8, 4, false, Activation::kGelu};
-  EXPECT_THAT(Check({.shape = shape, .experts = 2, .rows = MaxBatchRows(8)}),
-              IsOk());
+  // Every method can run this case, and the emulator is quickest at it.
+  CheckCase check = {.shape = {kBf16Weights, 64, 4, true, Activation::kSilu},
+                     .request = DType::kBf16,
+                     .experts = 2};
+  if (GetParam().kind == Subject::Kind::kCpu) {
+    check.shape = {kF32Weights, 8, 4, false, Activation::kGelu};
+    check.request = DType::kF32;
+  }
+  check.rows = static_cast<int>(MaxBatchRows(check.shape.hidden));
+  EXPECT_THAT(Check(check), IsOk());
 }
 
 TEST_P(BackendTest, ExpertsMayDifferInWidthAndType) {
@@ -298,7 +398,8 @@ TEST_P(BackendTest, AFailedReadFailsTheLoad) {
 
 TEST_P(BackendTest, PassesItsSelfCheck) {
   const ExpertShape shape = {kBf16Weights, 1024, 512, true, Activation::kSilu};
-  EXPECT_THAT(SelfCheck(*Create(shape), shape), IsOk());
+  for (const DType request : kDTypes)
+    EXPECT_THAT(SelfCheck(*Create(shape), shape, request), IsOk());
 }
 
 using CpuBackendTest = BackendTest;
@@ -345,23 +446,41 @@ TEST(SelfCheckTest, RefusesABackendThatComputesSomethingElse) {
 
     std::unique_ptr<Backend> real = Unwrap(CreateCpuBackend({32, 32}, 1));
   } faulty;
-  EXPECT_THAT(
-      SelfCheck(faulty, {kBf16Weights, 32, 32, true, Activation::kSilu}),
-      FailsWith("faulty differs from the reference"));
+  EXPECT_THAT(SelfCheck(faulty, {kBf16Weights, 32, 32, true, Activation::kSilu},
+                        DType::kF32),
+              FailsWith("faulty differs from the reference"));
 }
 
-std::string ParameterName(const testing::TestParamInfo<int64_t>& info) {
-  if (info.param > 0) return hwy::TargetName(info.param);
-  return info.param == kCuda ? "Cuda" : "HostInPlaceOfGpu";
+std::vector<Subject> CpuSubjects() {
+  std::vector<Subject> subjects;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets())
+    subjects.push_back({Subject::Kind::kCpu, target});
+  return subjects;
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, BackendTest,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+std::vector<Subject> GpuSubjects(Subject::Kind kind) {
+  std::vector<Subject> subjects(kMethods);
+  for (int method = 0; method < kMethods; ++method)
+    subjects[method] = {kind, method};
+  return subjects;
+}
+
+std::string ParameterName(const testing::TestParamInfo<Subject>& info) {
+  const auto [kind, variant] = info.param;
+  if (kind == Subject::Kind::kCpu) return hwy::TargetName(variant);
+  return absl::StrReplaceAll(MethodName(static_cast<int>(variant)),
+                             {{" ", "_"}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, BackendTest, testing::ValuesIn(CpuSubjects()),
                          ParameterName);
-INSTANTIATE_TEST_SUITE_P(Cpu, CpuBackendTest,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuBackendTest, testing::ValuesIn(CpuSubjects()),
                          ParameterName);
-INSTANTIATE_TEST_SUITE_P(Gpu, BackendTest, testing::Values(kHostGpu, kCuda),
+INSTANTIATE_TEST_SUITE_P(
+    Emulator, BackendTest,
+    testing::ValuesIn(GpuSubjects(Subject::Kind::kEmulator)), ParameterName);
+INSTANTIATE_TEST_SUITE_P(Cuda, BackendTest,
+                         testing::ValuesIn(GpuSubjects(Subject::Kind::kCuda)),
                          ParameterName);
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "kernels/device.h"
 
-#include <utility>
-
 #include "absl/log/log.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -9,23 +7,8 @@
 #include "base/text.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_gpu.h"
-#include "kernels/cuda/gpu_backend.h"
-#include "kernels/self_check.h"
 
 namespace moegate {
-namespace {
-
-absl::StatusOr<std::unique_ptr<Backend>> CreateCheckedGpuBackend(
-    int ordinal, const ExpertShape& largest) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(ordinal));
-  ASSIGN_OR_RETURN(
-      std::unique_ptr<Backend> backend,
-      CreateGpuBackend(std::move(gpu), {largest.hidden, largest.width}));
-  RETURN_IF_ERROR(SelfCheck(*backend, largest));
-  return backend;
-}
-
-}  // namespace
 
 absl::StatusOr<Device> Device::Parse(std::string_view text) {
   if (text == "auto") return Device{Kind::kAuto};
@@ -66,12 +49,14 @@ absl::StatusOr<Device> ResolveDevice(Device device, std::string_view cpu_flag) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-    Device device, const ExpertShape& largest, int threads) {
+    Device device, const ModelProfile& model, int threads,
+    const GpuBackendFactory& create_gpu_backend) {
   ASSIGN_OR_RETURN(const Device resolved, ResolveDevice(device));
   if (resolved.kind == Device::Kind::kCpu)
-    return CreateCpuBackend({largest.hidden, largest.width}, threads);
-  auto backend = CreateCheckedGpuBackend(resolved.ordinal, largest);
-  if (!backend.ok() && device.kind == Device::Kind::kAuto)
+    return CreateCpuBackend(model.limits(), threads);
+  auto backend = create_gpu_backend(resolved.ordinal, model);
+  if (!backend.ok() && !absl::IsCancelled(backend.status()) &&
+      device.kind == Device::Kind::kAuto)
     return UnusableGpuError(backend.status(), kCpuFlag);
   return backend;
 }

@@ -4,12 +4,14 @@
 // Chooses a device from the --device flag, and creates its backend.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "kernels/model_profile.h"
 
 namespace moegate {
 
@@ -43,11 +45,16 @@ absl::Status UnusableGpuError(const absl::Status& cause,
 absl::StatusOr<Device> ResolveDevice(Device device,
                                      std::string_view cpu_flag = kCpuFlag);
 
-// Resolves `device` and creates its backend, for experts that are no wider than
-// `largest`. Only the CPU uses `threads`. A GPU backend is returned only after
-// it has passed SelfCheck.
+// Creates the backend of the GPU `ordinal`, with kernels that have been
+// checked.
+using GpuBackendFactory =
+    std::function<absl::StatusOr<std::unique_ptr<Backend>>(
+        int ordinal, const ModelProfile& model)>;
+
+// Resolves `device` and creates its backend. Only the CPU uses `threads`.
 absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
-    Device device, const ExpertShape& largest, int threads);
+    Device device, const ModelProfile& model, int threads,
+    const GpuBackendFactory& create_gpu_backend);
 
 }  // namespace moegate
 

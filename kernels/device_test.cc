@@ -19,11 +19,13 @@ class OldDriverTest : public testing::Test {
     unsetenv("CUDA_VISIBLE_DEVICES");
   }
 
-  static constexpr ExpertShape kShape = {.hidden = 8, .width = 8};
+  static absl::StatusOr<std::unique_ptr<Backend>> Create(Device::Kind kind) {
+    return CreateBackend({kind}, {{{.hidden = 8, .width = 8}}}, 1, nullptr);
+  }
 };
 
 TEST_F(OldDriverTest, AutoStopsWithTheCauseAndTheWayOut) {
-  const auto backend = CreateBackend({Device::Kind::kAuto}, kShape, 1);
+  const auto backend = Create(Device::Kind::kAuto);
   EXPECT_THAT(backend,
               FailsWith("a GPU is present but cannot be used: the NVIDIA "
                         "driver is too old: it supports CUDA 10.2"));
@@ -33,9 +35,8 @@ TEST_F(OldDriverTest, AutoStopsWithTheCauseAndTheWayOut) {
 }
 
 TEST_F(OldDriverTest, TheCpuCarriesOn) {
-  EXPECT_THAT(
-      Unwrap(CreateBackend({Device::Kind::kCpu}, kShape, 1))->description(),
-      testing::StartsWith("cpu"));
+  EXPECT_THAT(Unwrap(Create(Device::Kind::kCpu))->description(),
+              testing::StartsWith("cpu"));
 }
 
 TEST_F(OldDriverTest, AutoTakesTheCpuIfTheGpusAreHidden) {

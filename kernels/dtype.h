@@ -1,6 +1,7 @@
 #ifndef MOEGATE_KERNELS_DTYPE_H_
 #define MOEGATE_KERNELS_DTYPE_H_
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -10,6 +11,7 @@ namespace moegate {
 
 // The floating-point types of activations and of unquantised weights.
 enum class DType : uint8_t { kF32, kF16, kBf16 };
+inline constexpr std::array kDTypes = {DType::kF32, DType::kF16, DType::kBf16};
 
 MOEGATE_HOST_DEVICE constexpr int64_t ByteSize(DType dtype) {
   return dtype == DType::kF32 ? 4 : 2;

@@ -34,6 +34,8 @@ struct MatrixSource {
 // An expert's architecture. It computes down(act(up(x))) or, if it is gated,
 // down(act(gate(x)) * up(x)).
 struct ExpertShape {
+  bool operator==(const ExpertShape&) const = default;
+
   WeightType type;
   // The model's hidden size: the length of the input and of the output.
   int64_t hidden = 0;

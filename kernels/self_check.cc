@@ -49,29 +49,28 @@ absl::Status CheckAgainstReference(Backend& backend, const CheckCase& check) {
       RETURN_IF_ERROR(AddReferenceExpert(sources[row.experts[i]],
                                          row.weights[i], x, expected));
     }
-    const double error =
-        RelativeError(DecodeRow(check.request, row.output, hidden), expected);
-    if (error > Tolerance(check.request)) {
-      return absl::InternalError(
-          absl::StrFormat("%s differs from the reference by %g (limit %g) in "
-                          "row %d of a %s batch on %s weights of %d x %d",
-                          backend.description(), error,
-                          Tolerance(check.request), index, Name(check.request),
-                          Name(check.shape.type), check.shape.width, hidden));
-    }
-    ++index;
+    RETURN_IF_ERROR(CheckRow(backend, check.shape, check.request, index++,
+                             row.output, expected));
   }
   return absl::OkStatus();
 }
 
-absl::Status SelfCheck(Backend& backend, ExpertShape shape) {
+absl::Status CheckRow(const Backend& backend, const ExpertShape& shape,
+                      DType request, int64_t row, const std::byte* output,
+                      const ReferenceRow& expected) {
+  const double error =
+      RelativeError(DecodeRow(request, output, shape.hidden), expected);
+  if (error <= Tolerance(request)) return absl::OkStatus();
+  return absl::InternalError(absl::StrFormat(
+      "%s differs from the reference by %g (limit %g) in row %d of a %s batch "
+      "on %s weights of %d x %d",
+      backend.description(), error, Tolerance(request), row, Name(request),
+      Name(shape.type), shape.width, shape.hidden));
+}
+
+absl::Status SelfCheck(Backend& backend, ExpertShape shape, DType request) {
   shape.width = std::min<int64_t>(shape.width, 64);
-  for (const DType request : {DType::kF32, DType::kF16, DType::kBf16}) {
-    RETURN_IF_ERROR(WithContext(
-        CheckAgainstReference(backend, {.shape = shape, .request = request}),
-        "start-up check"));
-  }
-  return absl::OkStatus();
+  return CheckAgainstReference(backend, {.shape = shape, .request = request});
 }
 
 }  // namespace moegate

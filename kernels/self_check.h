@@ -4,10 +4,12 @@
 // Compares a backend with the f64 reference on random data. A GPU must pass
 // this at start-up before it serves, and the tests use it for every backend.
 
+#include <cstddef>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "kernels/backend.h"
+#include "kernels/reference.h"
 
 namespace moegate {
 
@@ -27,9 +29,15 @@ struct CheckCase {
 // Tolerance(check.request) of the reference.
 absl::Status CheckAgainstReference(Backend& backend, const CheckCase& check);
 
-// Checks a small batch of each dtype, on experts of `shape` whose width is
+// Fails with INTERNAL unless `output`, which is row number `row` of a batch on
+// experts of `shape`, is within Tolerance(request) of `expected`.
+absl::Status CheckRow(const Backend& backend, const ExpertShape& shape,
+                      DType request, int64_t row, const std::byte* output,
+                      const ReferenceRow& expected);
+
+// Checks a small batch, on experts of `shape` whose width is
 // reduced to keep the check quick.
-absl::Status SelfCheck(Backend& backend, ExpertShape shape);
+absl::Status SelfCheck(Backend& backend, ExpertShape shape, DType request);
 
 }  // namespace moegate
 

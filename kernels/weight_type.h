@@ -78,31 +78,44 @@ constexpr std::string_view Name(WeightType type) {
   return type.format == WeightFormat::kFp8 ? "fp8" : "mxfp4";
 }
 
+// Returns the code of 4 or 8 `bits` that starts at bit number `bit`.
+MOEGATE_HOST_DEVICE inline int CodeAt(const std::byte* codes, int64_t bit,
+                                      int bits) {
+  return static_cast<int>(codes[bit / 8]) >> bit % 8 & ((1 << bits) - 1);
+}
+
+// Returns the value of an E4M3FN code.
+MOEGATE_HOST_DEVICE inline float DecodeFp8(int code) {
+  if ((code & 127) == 127) return NAN;
+  const int exponent = (code >> 3) & 15;
+  const float magnitude = exponent == 0 ? ldexpf(code & 7, -9)
+                                        : ldexpf(8 + (code & 7), exponent - 10);
+  return code < 128 ? magnitude : -magnitude;
+}
+
+// Returns the value of an E2M1 code whose group has the scale byte `scale`.
+MOEGATE_HOST_DEVICE inline float DecodeMxfp4(int code, int scale) {
+  const int exponent = (code >> 1) & 3;
+  const float magnitude = exponent == 0
+                              ? ldexpf(code & 1, scale - 128)
+                              : ldexpf(2 + (code & 1), scale + exponent - 129);
+  return code < 8 ? magnitude : -magnitude;
+}
+
 // Returns the weight at `column` of a quantised row of `columns` weights. This
-// is the definition that the SIMD readers must match. `row` must be aligned to
-// four bytes.
+// is the definition that the SIMD and CUDA readers must match. `row` must be
+// aligned to four bytes.
 MOEGATE_HOST_DEVICE inline float Dequantize(WeightType type,
                                             const std::byte* row,
                                             int64_t columns, int64_t column) {
-  const auto* codes = reinterpret_cast<const uint8_t*>(row);
-  const uint8_t* scales = codes + type.ScalesOffset(columns);
+  const std::byte* scales = row + type.ScalesOffset(columns);
+  const int64_t group = column / type.group;
   if (type.format == WeightFormat::kFp8) {
-    const int code = codes[column];
-    const int exponent = (code >> 3) & 15;
-    const float magnitude = exponent == 0
-                                ? ldexpf(code & 7, -9)
-                                : ldexpf(8 + (code & 7), exponent - 10);
-    if ((code & 127) == 127) return NAN;
-    return (code < 128 ? magnitude : -magnitude) *
-           reinterpret_cast<const float*>(scales)[column / type.group];
+    return DecodeFp8(CodeAt(row, 8 * column, 8)) *
+           reinterpret_cast<const float*>(scales)[group];
   }
-  const int code = (codes[column / 2] >> (column % 2 * 4)) & 15;
-  const int exponent = (code >> 1) & 3;
-  const int scale = scales[column / type.group] - 127;
-  const float magnitude = exponent == 0
-                              ? ldexpf(code & 1, scale - 1)
-                              : ldexpf(2 + (code & 1), scale + exponent - 2);
-  return code < 8 ? magnitude : -magnitude;
+  return DecodeMxfp4(CodeAt(row, 4 * column, 4),
+                     static_cast<int>(scales[group]));
 }
 
 }  // namespace moegate

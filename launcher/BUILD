@@ -1,4 +1,7 @@
-package(default_visibility = ["//cli:__subpackages__"])
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//tests:__subpackages__",
+])
 
 cc_library(
     name = "child_process",
@@ -33,6 +36,7 @@ cc_library(
         "//base:status",
         "//base:stop_signal",
         "//kernels/cuda:cuda_gpu",
+        "//kernels/cuda:gpu_expert",
         "//model/storage:checkpoint",
         "//router:router_options",
         "//router:router_server",
@@ -95,6 +99,52 @@ cc_test(
     deps = [
         ":restart_policy",
         "//base:fake_clock",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "gpu_probe",
+    srcs = ["gpu_probe.cc"],
+    hdrs = ["gpu_probe.h"],
+    deps = [
+        ":child_process",
+        ":gpu_verdict",
+        "//base:clock",
+        "//base:file",
+        "//base:status",
+        "//base:stop_signal",
+        "//kernels:backend",
+        "//kernels:model_profile",
+        "//kernels:self_check",
+        "//kernels/cuda:calibration",
+        "//kernels/cuda:cuda_gpu",
+        "//kernels/cuda:gpu",
+        "//kernels/cuda:gpu_backend",
+        "//model:sha256",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "gpu_verdict",
+    srcs = ["gpu_verdict.cc"],
+    hdrs = ["gpu_verdict.h"],
+    deps = [
+        "//base:status",
+        "//kernels:model_profile",
+        "//kernels/cuda:calibration",
+        "@env//:absl",
+    ],
+)
+
+cc_test(
+    name = "gpu_verdict_test",
+    size = "small",
+    srcs = ["gpu_verdict_test.cc"],
+    deps = [
+        ":gpu_verdict",
+        "//base:testing",
         "@env//:gtest_main",
     ],
 )

@@ -11,10 +11,14 @@ namespace {
 
 constexpr Device kCpu = {Device::Kind::kCpu};
 
+int64_t BytesOnGpu(const ModelSize& model, int64_t bytes) {
+  return static_cast<int64_t>(model.gpu_expansion * static_cast<double>(bytes));
+}
+
 // The GPU memory that a service needs besides its shard: the CUDA context,
 // working buffers, some headroom, and the shared experts.
 int64_t GpuOverheadBytes(const ModelSize& model) {
-  return (int64_t{2} << 30) + model.shared_bytes;
+  return (int64_t{2} << 30) + BytesOnGpu(model, model.shared_bytes);
 }
 
 // The bytes that services may use on each GPU. The first GPU keeps room for a
@@ -32,7 +36,7 @@ std::vector<int64_t> UsableGpuBytes(const ModelSize& model,
 
 // Adds a tenth, because allocations are rounded up to the GPU's page size.
 int64_t GpuBytesPerExpertId(const ModelSize& model) {
-  return model.bytes_per_expert_id * 11 / 10;
+  return BytesOnGpu(model, model.bytes_per_expert_id) * 11 / 10;
 }
 
 // Gives each GPU in turn as many experts as fit, and the CPU the rest.
@@ -85,8 +89,7 @@ std::vector<PlannedService> EqualShards(const ModelSize& model,
           service.shard.Size(model.experts) * GpuBytesPerExpertId(model);
       if (!options.devices.empty()) {
         // Devices are taken round-robin. When that would put a shard on the
-        // same
-        // device as an earlier replica of it, the rotation shifts by one.
+        // same device as an earlier replica of it, the rotation shifts by one.
         const size_t devices = options.devices.size();
         const size_t shift =
             replica * std::gcd<size_t>(shards, devices) / devices;

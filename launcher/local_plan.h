@@ -21,6 +21,8 @@ struct ModelSize {
   int64_t client_bytes = 0;
   // The shared experts, which every service holds.
   int64_t shared_bytes = 0;
+  // How many times as much memory an expert takes on a GPU, which pads it.
+  double gpu_expansion = 1;
 };
 
 struct LocalMachine {

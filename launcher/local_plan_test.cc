@@ -34,6 +34,16 @@ TEST(LocalPlanTest, DividesTheCores) {
               FailsWith("need 300 GiB but only 200 GiB"));
 }
 
+TEST(LocalPlanTest, CountsTheGpusPadding) {
+  ModelSize model = kModel;
+  model.gpu_expansion = 2;
+  const LocalMachine machine = {{{0, 40 * kGiB}}, 8, 200 * kGiB};
+  // 30 GiB are left for experts, of 2.2 GiB each.
+  EXPECT_EQ(
+      Unwrap(PlanLocalServices(model, machine, {})).front().shard.Size(100),
+      13);
+}
+
 TEST(LocalPlanTest, FillsTheGpusAndLeavesRoomForAClient) {
   const LocalMachine machine = {
       {{0, 40 * kGiB}, {2, 24 * kGiB}}, 8, 200 * kGiB};

@@ -11,6 +11,7 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "kernels/cuda/cuda_gpu.h"
+#include "kernels/cuda/gpu_expert.h"
 #include "router/gating/options.h"
 
 namespace moegate {
@@ -40,6 +41,18 @@ absl::Status AddGpus(LocalMachine& machine) {
   return absl::OkStatus();
 }
 
+double GpuExpansion(const ModelSpec& model) {
+  double on_gpu = 0;
+  double stored = 0;
+  for (const LayerSpec& layer : model.layers) {
+    for (const ExpertSpec* expert : layer.AllExperts()) {
+      on_gpu += static_cast<double>(GpuExpertBytes(expert->shape));
+      stored += static_cast<double>(expert->shape.bytes());
+    }
+  }
+  return on_gpu / stored;
+}
+
 absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
     const Checkpoint& checkpoint, LocalPoolOptions options) {
   LocalMachine machine = {.cores = AvailableCores(),
@@ -51,7 +64,7 @@ absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
   return PlanLocalServices(
       {checkpoint.spec().experts_per_layer(),
        checkpoint.spec().BytesPerExpertId(), checkpoint.ClientBytes(),
-       checkpoint.spec().SharedBytes()},
+       checkpoint.spec().SharedBytes(), GpuExpansion(checkpoint.spec())},
       machine, options);
 }
 

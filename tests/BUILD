@@ -140,11 +140,9 @@ cc_binary(
     visibility = ["//benchmarks:__pkg__"],
     deps = [
         "//base:clock",
-        "//base:status",
         "//cli/commands:expert",
         "//cli/flags:cli11",
         "//cli/output:logging",
-        "//kernels:device",
         "//kernels/testing:modelled_backend",
         "//rpc:transport",
     ],
@@ -159,6 +157,7 @@ cc_test(
         "//base:clock",
         "//base:testing",
         "//expert_service:expert_server",
+        "//kernels/cpu:cpu_backend",
         "//model/storage:synthetic_model",
         "//router:router_server",
         "//rpc:router_client",
@@ -166,5 +165,32 @@ cc_test(
         "//rpc:transport",
         "@env//:absl",
         "@env//:gtest_main",
+    ],
+)
+
+cc_binary(
+    name = "emulated_expert",
+    testonly = True,
+    srcs = ["emulated_expert.cc"],
+    deps = [
+        "//base:clock",
+        "//cli/commands:expert",
+        "//cli/commands:probe_gpu",
+        "//cli/flags:cli11",
+        "//cli/output:logging",
+        "//kernels/cuda:methods",
+        "//kernels/testing:emulated_gpu",
+        "//launcher:gpu_probe",
+        "//rpc:transport",
+        "@env//:absl",
+    ],
+)
+
+pytest_test(
+    name = "emulated_gpu_test",
+    size = "medium",
+    data = [
+        ":emulated_expert",
+        ":support",
     ],
 )

@@ -16,10 +16,8 @@
 
 #include "CLI/CLI.hpp"
 #include "base/clock.h"
-#include "base/status.h"
 #include "cli/commands/expert.h"
 #include "cli/output/logging.h"
-#include "kernels/device.h"
 #include "kernels/testing/modelled_backend.h"
 #include "rpc/transport.h"
 
@@ -42,15 +40,12 @@ int Main(int argc, char** argv) {
       ->check(CLI::ExistingFile)
       ->required();
   logging.AddFlagsTo(command);
-  const Action run = DefineExpertWithBackend(
-      command, clock, logging,
-      [&](Device device, const ExpertShape& largest,
-          int threads) -> absl::StatusOr<std::unique_ptr<Backend>> {
-        ASSIGN_OR_RETURN(std::unique_ptr<Backend> real,
-                         CreateBackend(device, largest, threads));
-        return CreateModelledBackend(std::move(real),
-                                     [&] { return ReadRates(rates_file); });
-      });
+  const auto wrap = [&](std::unique_ptr<Backend> real) {
+    return CreateModelledBackend(std::move(real),
+                                 [&] { return ReadRates(rates_file); });
+  };
+  const Action run =
+      DefineExpertWithHooks(command, clock, logging, {.wrap_backend = wrap});
   CLI11_PARSE(app, argc, argv);
   logging.Start();
   const absl::Status status = run();

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "base/testing.h"
 #include "expert_service/expert_server.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "model/storage/synthetic_model.h"
 #include "router/router_server.h"
 #include "rpc/router_client.h"
@@ -46,7 +47,10 @@ std::unique_ptr<Process<ExpertServer>> StartService(
       model.spec(), model.source(),
       {.holds_layer = [](int) { return true; },
        .holds_expert = [](int) { return true; },
-       .device = {Device::Kind::kCpu},
+       .create_backend =
+           [](const ModelProfile& profile) {
+             return CreateCpuBackend(profile.limits(), 1);
+           },
        .progress = [](int64_t, int64_t) { return absl::OkStatus(); }})));
   return process;
 }

@@ -32,9 +32,8 @@ ldd "${programs[@]}" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | sort -u | while read
 done
 for file in "$folder"/bin/* "$folder"/lib/*; do
   "$environment/bin/$(uname -m)-conda-linux-gnu-strip" --strip-unneeded "$file"
-  # The second is where the CUDA toolkit installs cuBLAS, in case the loader has not been told.
   # shellcheck disable=SC2016 # the loader expands $ORIGIN
-  "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib:/usr/local/cuda/lib64' "$file"
+  "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
 done
 "$environment/bin/python" -I "${BASH_SOURCE[0]%/*}/finish_bundle.py" "$environment" "$folder"
 tar --create --gzip --file="$out" --directory="$folder" --sort=name --mtime=@0 \

@@ -17,7 +17,7 @@ for file in [*folder.glob("bin/*"), *folder.glob("lib/*")]:
 
 libraries = {f"lib/{file.name}" for file in folder.glob("lib/*")}
 # These are compiled into the programs, so no file in lib/ reveals them.
-built_in = {"cli11", "cuda-cudart-static", "indicators", "nlohmann_json"}
+built_in = {"cli11", "cuda-cudart-static", "cutlass", "indicators", "nlohmann_json"}
 packages = (json.loads(file.read_bytes()) for file in sorted(environment.glob("conda-meta/*.json")))
 (folder / "THIRD_PARTY").write_text(
     "".join(

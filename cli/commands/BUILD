@@ -104,6 +104,9 @@ cc_library(
         "//cli/output:progress",
         "//expert_service:expert_server",
         "//expert_service:expert_store",
+        "//kernels:backend",
+        "//kernels:device",
+        "//launcher:gpu_probe",
         "//launcher:service_report",
         "//model/storage:checkpoint",
         "//placement:shard",
@@ -203,5 +206,16 @@ cc_library(
         "//cli/output:progress",
         "//cli/output:service_table",
         "//launcher:local_pool",
+    ],
+)
+
+cc_library(
+    name = "probe_gpu",
+    srcs = ["probe_gpu.cc"],
+    hdrs = ["probe_gpu.h"],
+    deps = [
+        ":commands",
+        "//cli/flags:cli11",
+        "//launcher:gpu_probe",
     ],
 )

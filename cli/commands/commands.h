@@ -23,6 +23,7 @@ Action DefineExpert(CLI::App& command, Clock& clock, Logging& logging);
 Action DefineForward(CLI::App& command);
 Action DefineHealth(CLI::App& command);
 Action DefineInspect(CLI::App& command);
+Action DefineProbeGpu(CLI::App& command);
 Action DefineRouter(CLI::App& command, Clock& clock, Logging& logging);
 Action DefineStatus(CLI::App& command);
 Action DefineUp(CLI::App& command, Clock& clock, Logging& logging);

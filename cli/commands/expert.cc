@@ -13,6 +13,8 @@
 #include "cli/flags/value_flags.h"
 #include "cli/output/progress.h"
 #include "expert_service/expert_server.h"
+#include "expert_service/expert_store.h"
+#include "kernels/device.h"
 #include "launcher/service_report.h"
 #include "model/storage/checkpoint.h"
 #include "placement/shard.h"
@@ -25,19 +27,38 @@ struct ExpertFlags {
   EndpointFlags endpoints;
   Shard shard;
   LayerRange layers;
-  StoreOptions store = {.threads = AvailableCores()};
+  Device device;
+  int threads = AvailableCores();
+  StoreOptions store;
   ExpertServerOptions server;
   TokenFlag admin_token = AdminToken();
   bool supervised = false;
+  ExpertHooks hooks;
 };
 
+absl::StatusOr<std::unique_ptr<Backend>> CreateServiceBackend(
+    const ModelProfile& model, const ExpertFlags& flags, const Clock& clock,
+    const StopSignal& stop) {
+  const auto probe = [&](int ordinal, const ModelProfile& profile) {
+    return CreateProbedGpuBackend(ordinal, profile, flags.hooks.gpu_probe,
+                                  clock, stop);
+  };
+  ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                   CreateBackend(flags.device, model, flags.threads, probe));
+  if (!flags.hooks.wrap_backend) return backend;
+  return flags.hooks.wrap_backend(std::move(backend));
+}
+
 absl::StatusOr<std::unique_ptr<ExpertStore>> LoadStore(
-    const Checkpoint& checkpoint, const ExpertFlags& flags,
+    const Checkpoint& checkpoint, const ExpertFlags& flags, const Clock& clock,
     const StopSignal& stop) {
   LoadingProgress progress;
   StoreOptions options = flags.store;
   options.holds_layer = [&](int index) { return flags.layers.Holds(index); };
   options.holds_expert = [&](int id) { return flags.shard.Holds(id); };
+  options.create_backend = [&](const ModelProfile& model) {
+    return CreateServiceBackend(model, flags, clock, stop);
+  };
   options.progress = [&](int64_t loaded, int64_t total) {
     if (flags.supervised) {
       ReportLoading(loaded, total);
@@ -67,7 +88,7 @@ absl::Status RunExpert(const ExpertFlags& flags, Clock& clock,
         "the admin token must differ from the callers' token");
   ASSIGN_OR_RETURN(const auto server,
                    ExpertServer::Start(options, clock, *endpoints.registry));
-  auto loaded = LoadStore(checkpoint, flags, stop);
+  auto loaded = LoadStore(checkpoint, flags, clock, stop);
   if (!loaded.ok()) return StopSignal::LimitShutdown(loaded.status());
   std::unique_ptr<ExpertStore> store = *std::move(loaded);
   const std::string holdings =
@@ -99,14 +120,13 @@ absl::Status RunExpert(const ExpertFlags& flags, Clock& clock,
 }  // namespace
 
 Action DefineExpert(CLI::App& command, Clock& clock, Logging& logging) {
-  return DefineExpertWithBackend(command, clock, logging, CreateBackend);
+  return DefineExpertWithHooks(command, clock, logging, {});
 }
 
-Action DefineExpertWithBackend(CLI::App& command, Clock& clock,
-                               Logging& logging,
-                               BackendFactory create_backend) {
+Action DefineExpertWithHooks(CLI::App& command, Clock& clock, Logging& logging,
+                             ExpertHooks hooks) {
   const auto flags = std::make_shared<ExpertFlags>();
-  flags->store.create_backend = std::move(create_backend);
+  flags->hooks = std::move(hooks);
   AddModelFlag(command, "--model", flags->model);
   flags->endpoints.AddTo(command);
   AddParsedFlag(command, "--shard", flags->shard, Shard::Parse,
@@ -117,11 +137,11 @@ Action DefineExpertWithBackend(CLI::App& command, Clock& clock,
   AddParsedFlag(command, "--layers", flags->layers, LayerRange::Parse,
                 "Hold only these layers, both ends included")
       ->type_name("A-B");
-  AddParsedFlag(command, "--device", flags->store.device, Device::Parse,
+  AddParsedFlag(command, "--device", flags->device, Device::Parse,
                 "cpu, cuda:N, or auto for a GPU if there is one")
       ->type_name("D")
       ->default_str("auto");
-  AddCountFlag(command, "--threads", flags->store.threads, 1024,
+  AddCountFlag(command, "--threads", flags->threads, 1024,
                "Compute threads on the CPU");
   AddParsedFlag(command, "--memory", flags->store.memory_budget, ParseBytes,
                 "The most weights to hold, such as 24GiB; a balancer may fill "

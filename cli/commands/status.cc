@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/stop_signal.h"
@@ -48,6 +49,12 @@ void PrintServices(const v1::DescribeResponse& description, std::ostream& out) {
          service.problem().empty() ? service.device() : service.problem()});
   }
   PrintTable(table, out);
+  for (const v1::ServiceStatus& service : description.services()) {
+    if (service.kernels().empty()) continue;
+    out << "\nKernels of " << service.address()
+        << ", by the rows that an expert has:\n  "
+        << absl::StrReplaceAll(service.kernels(), {{"; ", "\n  "}}) << "\n";
+  }
 }
 
 absl::Status PrintJson(const v1::DescribeResponse& description) {

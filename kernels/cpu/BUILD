@@ -5,6 +5,7 @@ package(default_visibility = [
     "//model:__subpackages__",
     "//router:__subpackages__",
     "//rpc:__subpackages__",
+    "//tests:__subpackages__",
 ])
 
 cc_library(

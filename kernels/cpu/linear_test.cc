@@ -11,8 +11,6 @@
 namespace moegate {
 namespace {
 
-constexpr std::array kDTypes = {DType::kF32, DType::kF16, DType::kBf16};
-
 // Runs each test on every instruction set that this CPU supports.
 class LinearTest : public testing::TestWithParam<int64_t> {
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }

@@ -1,44 +1,51 @@
 load("//tools/bazel:cuda.bzl", "cuda_object")
+load("//tools/bazel:python.bzl", "pytest_test")
 
 package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//kernels:__subpackages__",
     "//launcher:__subpackages__",
+    "//tests:__subpackages__",
 ])
 
-cc_library(
-    name = "steps",
-    hdrs = [
-        "launch.h",
-        "step_arguments.h",
-        "steps.h",
-    ],
+[cuda_object(
+    name = "launch_" + name,
+    src = "launch_%s.cu" % name,
+    fast_math = name == "wgmma",
+    hopper_only = name == "wgmma",
     deps = [
-        "//kernels:activation",
-        "//kernels:slot",
-        "//kernels:weight_type",
+        ":launch",
+        "//kernels/cuda/device:enqueue",
+        "//kernels/cuda/device:steps",
+    ],
+) for name in [
+    "mma",
+    "steps",
+    "wgmma",
+]]
+
+cc_library(
+    name = "launch",
+    hdrs = ["launch.h"],
+    deps = [
+        ":commands",
         "@env//:cuda_runtime",
     ],
-)
-
-cuda_object(
-    name = "launch",
-    src = "launch.cu",
-    deps = [":steps"],
 )
 
 cc_library(
     name = "cuda_gpu",
     srcs = [
         "cuda_gpu.cc",
-        ":launch",
     ],
     hdrs = ["cuda_gpu.h"],
     deps = [
+        ":cublas",
+        ":cuda_status",
+        ":cuda_stream",
         ":gpu",
         ":gpu_survey",
         ":nvml",
-        ":steps",
         "//base:status",
         "//base:text",
         "@env//:absl",
@@ -58,7 +65,7 @@ cc_library(
     name = "gpu",
     hdrs = ["gpu.h"],
     deps = [
-        ":steps",
+        ":commands",
         "@env//:absl",
     ],
 )
@@ -69,11 +76,12 @@ cc_library(
     hdrs = ["gpu_backend.h"],
     deps = [
         ":gpu",
-        "//base:arithmetic",
+        ":gpu_expert",
+        ":lane",
+        ":methods",
         "//base:status",
         "//kernels:arena",
         "//kernels:backend",
-        "//kernels:expert_groups",
         "@env//:absl",
     ],
 )
@@ -103,6 +111,215 @@ cc_test(
     deps = [
         ":gpu_survey",
         "//base:testing",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "batch_plan",
+    srcs = ["batch_plan.cc"],
+    hdrs = ["batch_plan.h"],
+    deps = [
+        ":commands",
+        ":cublas_plan",
+        ":gpu_expert",
+        ":methods",
+        "//base:arithmetic",
+        "//kernels:backend",
+        "//kernels:expert_groups",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "calibration",
+    srcs = ["calibration.cc"],
+    hdrs = ["calibration.h"],
+    deps = [
+        ":gpu_backend",
+        ":methods",
+        "//base:arithmetic",
+        "//base:status",
+        "//kernels:backend",
+        "//kernels:model_profile",
+        "//kernels:reference",
+        "//kernels:self_check",
+        "//kernels:synthetic",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "commands",
+    hdrs = ["commands.h"],
+    deps = [
+        ":layout",
+        "//kernels:slot",
+    ],
+)
+
+cc_library(
+    name = "cublas",
+    srcs = ["cublas.cc"],
+    hdrs = ["cublas.h"],
+    deps = [
+        ":commands",
+        ":cublas_search",
+        "//base:status",
+        "@env//:absl",
+        "@env//:cuda_runtime",
+    ],
+)
+
+cc_library(
+    name = "cublas_plan",
+    srcs = ["cublas_plan.cc"],
+    hdrs = ["cublas_plan.h"],
+    deps = [
+        ":commands",
+        ":gpu_expert",
+    ],
+)
+
+cc_library(
+    name = "cublas_search",
+    srcs = ["cublas_search.cc"],
+    hdrs = ["cublas_search.h"],
+    deps = ["@env//:absl"],
+)
+
+cc_library(
+    name = "cuda_status",
+    hdrs = ["cuda_status.h"],
+    deps = [
+        "@env//:absl",
+        "@env//:cuda_runtime",
+    ],
+)
+
+cc_library(
+    name = "cuda_stream",
+    srcs = ["cuda_stream.cc"],
+    hdrs = ["cuda_stream.h"],
+    deps = [
+        ":compiled_kernels",  # keep
+        ":cublas",
+        ":cuda_status",
+        ":gpu",
+        ":launch",
+        ":tile_shapes",
+        "//base:status",
+        "@env//:absl",
+        "@env//:cuda_runtime",
+    ],
+)
+
+cc_library(
+    name = "gpu_expert",
+    srcs = ["gpu_expert.cc"],
+    hdrs = ["gpu_expert.h"],
+    deps = [
+        ":gpu",
+        ":layout",
+        ":methods",
+        "//base:arithmetic",
+        "//base:status",
+        "//kernels:backend",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "lane",
+    srcs = ["lane.cc"],
+    hdrs = ["lane.h"],
+    deps = [
+        ":batch_plan",
+        ":cublas_plan",
+        ":gpu",
+        ":gpu_expert",
+        ":methods",
+        "//base:arithmetic",
+        "//base:status",
+        "//kernels:backend",
+        "//kernels:expert_groups",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "layout",
+    hdrs = ["layout.h"],
+    deps = [
+        "//kernels:activation",
+        "//kernels:weight_type",
+    ],
+)
+
+cc_library(
+    name = "methods",
+    srcs = ["methods.cc"],
+    hdrs = ["methods.h"],
+    deps = [
+        ":gpu",
+        ":tile_shapes",
+        "//kernels:expert",
+        "//kernels:expert_groups",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "tile_shapes",
+    hdrs = ["tile_shapes.h"],
+    deps = [":layout"],
+)
+
+cc_library(
+    name = "compiled_kernels",
+    srcs = [
+        ":launch_mma",
+        ":launch_steps",
+        ":launch_wgmma",
+    ],
+    deps = [
+        "@env//:cuda_runtime",  # keep
+    ],
+)
+
+pytest_test(
+    name = "compiled_kernels_test",
+    size = "medium",
+    data = [
+        ":launch_mma",
+        ":launch_steps",
+        ":launch_wgmma",
+        "@env//:bin/cuobjdump",
+        "@env//:bin/nvdisasm",
+    ],
+)
+
+cc_test(
+    name = "cublas_search_test",
+    size = "small",
+    srcs = ["cublas_search_test.cc"],
+    tags = ["sanitize"],
+    deps = [
+        ":cublas_search",
+        "//base:testing",
+        "@env//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "gpu_backend_test",
+    size = "small",
+    srcs = ["gpu_backend_test.cc"],
+    deps = [
+        ":gpu_backend",
+        "//base:testing",
+        "//kernels:synthetic",
+        "//kernels/testing:emulated_gpu",
         "@env//:gtest_main",
     ],
 )

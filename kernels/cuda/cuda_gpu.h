@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,7 +14,7 @@
 namespace moegate {
 
 // Returns the ordinals of the GPUs that can be used: those of sm_80 or newer,
-// given a working driver and cuBLAS. If there are none, it fails with NOT_FOUND
+// given a working driver. If there are none, it fails with NOT_FOUND
 // when this process has no GPU, and with FAILED_PRECONDITION when it has one
 // that cannot be used.
 absl::StatusOr<std::vector<int>> UsableGpus();
@@ -22,8 +23,12 @@ absl::StatusOr<std::vector<int>> UsableGpus();
 // that GPU, so it must not be called by a process that uses the GPU itself.
 absl::StatusOr<int64_t> ProbeFreeBytes(int ordinal);
 
-// Opens one of UsableGpus(), with a stream and a cuBLAS handle of its own.
-absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int ordinal);
+// Describes one of UsableGpus() and its driver, in a text that changes whenever
+// they might behave differently. It takes none of the GPU's memory.
+absl::StatusOr<std::string> IdentifyGpu(int ordinal);
+
+// Opens one of UsableGpus(). It has cuBLAS if that is asked for and installed.
+absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int ordinal, bool with_cublas);
 
 }  // namespace moegate
 

@@ -1,37 +1,49 @@
 #ifndef MOEGATE_KERNELS_CUDA_GPU_H_
 #define MOEGATE_KERNELS_CUDA_GPU_H_
 
+// All that the GPU backend needs from CUDA and cuBLAS. Tests replace it with an
+// emulator (testing/emulated_gpu.h).
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/cuda/step_arguments.h"
+#include "kernels/cuda/commands.h"
 
 namespace moegate {
 
-// The arguments of C = transpose(A) B, in cuBLAS's terms. All three matrices
-// are column-major and in device memory: A is k x m, B is k x n and C is m x n.
-// Accumulation and C are f32, and TF32 is never used.
-struct Gemm {
-  int64_t m;
-  int64_t n;
-  int64_t k;
-  // The type of A and B: f32 or bf16. Their leading dimension is k.
-  DType dtype;
-  const std::byte* a;
-  const std::byte* b;
-  float* c;
-  int64_t ldc;
+// A queue of commands, which run in order. Different streams run concurrently.
+// Only one thread at a time may use a stream.
+class GpuStream {
+ public:
+  virtual ~GpuStream() = default;
+
+  // Starts the commands without waiting for them. Finish reports any error.
+  virtual void Enqueue(std::span<const Command> commands) = 0;
+  // The same, for a short list that is likely to come again. It may be recorded
+  // as a CUDA graph, which is quicker to start than its commands are.
+  virtual void EnqueueRecurring(std::span<const Command> commands) = 0;
+
+  // Whether Finish would return without waiting.
+  virtual bool Idle() = 0;
+  // Waits for all the enqueued commands, and returns their first error.
+  virtual absl::Status Finish() = 0;
+  // After Finish: the device's time from the last StartTimer to the StopTimer.
+  virtual absl::StatusOr<double> TimedSeconds() = 0;
 };
 
-// One GPU with one stream. This is all that the GPU backend needs from CUDA and
-// cuBLAS, so tests can replace it with an emulator (testing/host_gpu.h).
-//
-// Only one thread at a time may use it, except that another may call FreeBytes
-// and Utilization.
+struct GpuFeatures {
+  // 10 * major + minor, such as 90 for Hopper.
+  int compute_capability = 0;
+  // Whether streams can run a Gemm.
+  bool has_cublas = false;
+};
+
+// One GPU. It must outlive its streams and its memory. Thread-safe.
 class Gpu {
  public:
   using Memory = std::shared_ptr<std::byte>;
@@ -39,25 +51,17 @@ class Gpu {
   virtual ~Gpu() = default;
 
   virtual std::string description() const = 0;
+  virtual GpuFeatures features() const = 0;
   virtual absl::StatusOr<int64_t> FreeBytes() = 0;
   virtual std::optional<double> Utilization() = 0;
+
   // Allocate device memory and pinned host memory. Neither is initialised.
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
   virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
 
-  // These enqueue work on the stream, which runs it in order. The host buffer
-  // of a copy must be pinned, and must not be touched until Finish returns.
-  // Errors are reported by Finish.
-  virtual void Upload(const std::byte* host, int64_t bytes,
-                      std::byte* device) = 0;
-  virtual void Download(const std::byte* device, int64_t bytes,
-                        std::byte* host) = 0;
-  virtual void Zero(std::byte* device, int64_t bytes) = 0;
-  virtual void Multiply(const Gemm& gemm) = 0;
-  virtual void Launch(const Step& step) = 0;
-
-  // Waits for all the enqueued work, and returns its first error.
-  virtual absl::Status Finish() = 0;
+  // The blocks of an `urgent` stream's kernels start before any others.
+  virtual absl::StatusOr<std::unique_ptr<GpuStream>> CreateStream(
+      bool urgent) = 0;
 };
 
 }  // namespace moegate

@@ -57,7 +57,8 @@ absl::Status CheckDriver(const GpuSurvey& survey) {
       return Unusable("the NVIDIA driver is too old: it supports CUDA ",
                       survey.driver_version / 1000, ".",
                       survey.driver_version % 1000 / 10, ", and CUDA ",
-                      survey.runtime_version / 1000, " is needed");
+                      survey.runtime_version / 1000,
+                      " is needed; install driver 580 or newer");
     case Driver::kFailed:
       return Unusable("the NVIDIA driver failed: ", survey.driver_error);
     case Driver::kWorking:
@@ -95,9 +96,9 @@ absl::StatusOr<std::vector<int>> UsableGpusIn(const GpuSurvey& survey) {
   }
   if (usable.empty()) {
     return Unusable("no GPU is sm_", kMinComputeCapability, " or newer (",
-                    absl::StrJoin(too_old, ", "), ")");
+                    absl::StrJoin(too_old, ", "),
+                    "); use an A100, an RTX 30 or a later card");
   }
-  if (!survey.cublas.ok()) return Unusable(survey.cublas.message());
   return usable;
 }
 

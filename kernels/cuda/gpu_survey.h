@@ -36,8 +36,6 @@ struct GpuSurvey {
   int runtime_version = 0;
   // Each GPU's compute capability, by ordinal, as 10 * major + minor.
   std::vector<int> compute_capabilities;
-  // The result of loading cuBLAS.
-  absl::Status cublas;
   // The value of CUDA_VISIBLE_DEVICES, if it is set.
   std::optional<std::string> visible_devices;
   // See FindGpuDeviceNode.

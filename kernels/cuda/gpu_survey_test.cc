@@ -65,8 +65,6 @@ TEST(GpuSurveyTest, NamesWhyAGpuCannotBeUsed) {
   EXPECT_THAT(UsableGpusIn(HostWithGpu(Driver::kFailed)),
               IsUnusable("the NVIDIA driver failed: unknown error"));
   GpuSurvey survey = HostWithGpu(Driver::kWorking);
-  survey.cublas = absl::NotFoundError("cuBLAS cannot be loaded");
-  EXPECT_THAT(UsableGpusIn(survey), IsUnusable("cuBLAS cannot be loaded"));
   survey.compute_capabilities = {75, 61};
   EXPECT_THAT(
       UsableGpusIn(survey),

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+
 namespace moegate {
 namespace {
 
@@ -24,22 +26,38 @@ struct Nvml {
         dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2"));
     read = reinterpret_cast<decltype(read)>(
         dlsym(library, "nvmlDeviceGetUtilizationRates"));
+    version = reinterpret_cast<decltype(version)>(
+        dlsym(library, "nvmlSystemGetDriverVersion"));
   }
 
   int (*find)(const char* pci_bus_id, void** device) = nullptr;
   int (*read)(void* device, Percentages* out) = nullptr;
+  int (*version)(char* text, unsigned int size) = nullptr;
 };
+
+const Nvml& Library() {
+  static const Nvml nvml;
+  return nvml;
+}
 
 }  // namespace
 
 std::optional<double> NvmlUtilization(const char* pci_bus_id) {
-  static const Nvml nvml;
+  const Nvml& nvml = Library();
   void* device = nullptr;
   Nvml::Percentages busy = {};
   if (nvml.find == nullptr || nvml.read == nullptr ||
       nvml.find(pci_bus_id, &device) != 0 || nvml.read(device, &busy) != 0)
     return std::nullopt;
   return busy.gpu / 100.0;
+}
+
+std::optional<std::string> NvmlDriverVersion() {
+  const Nvml& nvml = Library();
+  std::array<char, 96> text = {};
+  if (nvml.version == nullptr || nvml.version(text.data(), text.size()) != 0)
+    return std::nullopt;
+  return text.data();
 }
 
 }  // namespace moegate

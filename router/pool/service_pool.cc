@@ -131,6 +131,7 @@ v1::ServiceStatus ServicePool::StatusOf(
   const v1::Holdings& holdings = *connection.holdings;
   status.set_state(holdings.state());
   status.set_device(absl::CHexEscape(holdings.device()));
+  status.set_kernels(absl::CHexEscape(holdings.kernels()));
   status.set_resident_bytes(holdings.resident_bytes());
   for (const v1::LayerHoldings& held : holdings.layers()) {
     const auto number = layer_numbers_.find(held.layer());

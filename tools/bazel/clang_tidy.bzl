@@ -9,14 +9,25 @@ _FLAGS = [
     "-std=c++20",
     "-DNDEBUG",
     "-Wthread-safety",
+    "-fconstexpr-steps=100000000",  # for the emulator's tables of CuTe layouts
     "-iquote.",
     "-isystem%s/include" % PREFIX,
     "-isystem%s/include" % CUDA,
+    "-isystem%s/include/cccl" % CUDA,
 ]
 
 # clang's own CUDA headers need parts of the toolkit that the build does not, so
 # a .cu file is read as C++ with the few built-in names declared.
-_CUDA_FLAGS = ["-xc++", "-include", "cuda_runtime.h", "-include", "device_launch_parameters.h"]
+_CUDA_FLAGS = [
+    "-xc++",
+    "-includecuda_runtime.h",
+    "-includedevice_launch_parameters.h",
+    "-D__launch_bounds__(...)=",
+    "-D__syncthreads()=",
+    "-D__shfl_xor_sync(mask,value,lane)=(value)",
+    # This empties `asm volatile(...)`, whose PTX operands mean nothing on the host.
+    '-Dvolatile(...)=("")',
+]
 
 def _clang_tidy_impl(target, ctx):
     attrs = ctx.rule.attr

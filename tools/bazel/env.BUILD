@@ -42,6 +42,11 @@ cc_library(
 )
 
 cc_library(
+    name = "boost_context",
+    linkopts = ["-lboost_context"],
+)
+
+cc_library(
     name = "libfuzzer",
     linkopts = ["%s/lib/clang/22/lib/linux/libclang_rt.fuzzer-%s.a" % (PREFIX, CPU)],
 )
@@ -83,6 +88,8 @@ cc_toolchain_config(
         PREFIX + "/include",
         "-isystem",
         CUDA + "/include",
+        "-isystem",
+        CUDA + "/include/cccl",
     ],
     compiler = "gcc",
     cpu = CPU,

@@ -7,9 +7,11 @@ absolute path, and are not listed as inputs.
 
 _PROGRAMS = [
     "clang-tidy",
+    "cuobjdump",
     "grpc_cpp_plugin",
     "grpc_python_plugin",
     "grpcurl",
+    "nvdisasm",
     "patchelf",
     "protoc",
 ]

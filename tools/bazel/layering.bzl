@@ -17,7 +17,7 @@ _LIBRARY_FOLDERS = {
 }
 
 # Libraries that are only headers, and need no target.
-_FREE_FOLDERS = ["indicators", "nlohmann"]
+_FREE_FOLDERS = ["cute", "cutlass", "indicators", "nlohmann"]
 
 _CHECK = """
 out=$1 target=$2 allowed=" $3 "

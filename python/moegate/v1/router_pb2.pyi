@@ -170,7 +170,7 @@ class LayerStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., num_experts: _Optional[int] = ..., top_k: _Optional[int] = ..., missing_experts: _Optional[_Iterable[int]] = ..., stats: _Optional[_Union[RoutingStats, _Mapping]] = ..., requests: _Optional[int] = ...) -> None: ...
 
 class ServiceStatus(_message.Message):
-    __slots__ = ("address", "state", "problem", "device", "experts_held", "resident_bytes", "load", "name")
+    __slots__ = ("address", "state", "problem", "device", "experts_held", "resident_bytes", "load", "name", "kernels")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +179,7 @@ class ServiceStatus(_message.Message):
     RESIDENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     address: str
     state: _common_pb2.ServiceState
     problem: str
@@ -187,7 +188,8 @@ class ServiceStatus(_message.Message):
     resident_bytes: int
     load: _common_pb2.Load
     name: str
-    def __init__(self, address: _Optional[str] = ..., state: _Optional[_Union[_common_pb2.ServiceState, str]] = ..., problem: _Optional[str] = ..., device: _Optional[str] = ..., experts_held: _Optional[int] = ..., resident_bytes: _Optional[int] = ..., load: _Optional[_Union[_common_pb2.Load, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+    kernels: str
+    def __init__(self, address: _Optional[str] = ..., state: _Optional[_Union[_common_pb2.ServiceState, str]] = ..., problem: _Optional[str] = ..., device: _Optional[str] = ..., experts_held: _Optional[int] = ..., resident_bytes: _Optional[int] = ..., load: _Optional[_Union[_common_pb2.Load, _Mapping]] = ..., name: _Optional[str] = ..., kernels: _Optional[str] = ...) -> None: ...
 
 class IdentifyRequest(_message.Message):
     __slots__ = ("layer",)
