@@ -20,9 +20,11 @@ def bundle(tmp_path_factory):
     return folder
 
 
-def run(*command):
+def run(*command, cwd=None, **variables):
     environment = {"PATH": f"{sys.prefix}/bin:{os.defpath}", "TMPDIR": os.environ["TEST_TMPDIR"]}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
+    return subprocess.run(
+        command, env=environment | variables, cwd=cwd, capture_output=True, text=True, timeout=280
+    )
 
 
 def test_is_under_50_mb():
@@ -37,28 +39,51 @@ def test_takes_only_the_c_library_from_the_host(bundle):
         assert outside <= {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
 
 
-def test_every_step_runs_on_the_cpu(bundle):
-    result = run(bundle / "run", "cpu")
+def test_every_step_runs_on_the_cpu_and_is_in_the_report(bundle, tmp_path):
+    result = run(bundle / "run", "cpu", cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
-    for step in (
-        "gpu_check passed",
+    report = (tmp_path / "gpu_check_report.txt").read_text()
+    for text in (
+        "half on the CPU: the same greedy tokens",
         "gpt-oss-20b, mxfp4",
-        "Zipf",
+        "bare grouped_mm",
         "256 callers",
-        "from_pretrained",
+        "sweep  Mixtral",
+        "Zipf",
+        "racecheck: SKIPPED",
+        "gpu_check passed",
     ):
-        assert step in result.stdout
+        assert text in report
 
 
-def test_the_filter_for_compute_sanitizer_names_tests(bundle):
-    pattern = (bundle / "run").read_text().split("sanitized='")[1].split("'")[0]
-    listed = run(
-        bundle / "bin/backend_test", "--gtest_list_tests", f"--gtest_filter={pattern}"
-    ).stdout
-    assert listed.count("/Cuda") >= 2
+def test_the_scaling_section_runs_when_asked(bundle, tmp_path):
+    result = run(bundle / "run", "cpu", "compare", "--only", "scaling", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert "services: 8, callers: 64" in result.stdout
 
 
-def test_an_absent_gpu_is_a_failure(bundle):
-    result = run(bundle / "run", "cuda:99")
-    assert result.returncode != 0
-    assert "cuda:99 is not available" in result.stderr
+def test_each_filter_names_tests(bundle):
+    patterns = re.findall(r"(?:Cuda|Emulator)/[\w*]+", (bundle / "run").read_text())
+    assert patterns
+    for pattern in patterns:
+        listed = run(bundle / "bin/backend_test", "--gtest_list_tests", f"--gtest_filter={pattern}")
+        assert "/mma_" in listed.stdout, pattern
+
+
+def test_an_absent_gpu_fails_the_check_and_later_steps_still_run(bundle, tmp_path):
+    result = run(bundle / "run", "cuda:99", "check", cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 1
+    assert "cuda:99 is not available" in result.stdout
+    assert "Demo on cuda:99: FAILED" in result.stdout
+    assert "== Backend tests: cuBLAS" in result.stdout
+
+
+def test_a_step_that_hangs_is_stopped_and_later_steps_still_run(bundle, tmp_path):
+    python = tmp_path / "python3"
+    python.write_text('#!/bin/sh\ncase "$*" in *model) exec sleep 1000 ;; esac\n')
+    python.chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.defpath}", "GPU_CHECK_STEP_SECONDS": "2"}
+    result = run(bundle / "run", "cpu", "compare", cwd=tmp_path, **variables)
+    assert result.returncode == 1
+    assert "Comparison: model: FAILED: stopped at its time limit" in result.stdout
+    assert "Comparison: untuned: passed" in result.stdout

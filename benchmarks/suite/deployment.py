@@ -14,7 +14,13 @@ from safetensors.torch import load_file, save_file
 import moegate
 from benchmarks.suite.report import sample_ms
 from tests import cluster as commands
-from tests.cluster import Cluster
+from tests.cluster import Cluster, Server
+
+
+def bench(router: Server, tokens: int, *flags: object, seconds: float) -> dict[str, Any]:
+    """Runs `moegate bench`, the C++ client, and returns its JSON result."""
+    flags = "--router", router.address, "--tokens", tokens, "--seconds", seconds, *flags
+    return dict(json.loads(commands.moegate("bench", "--json", *flags, check=True).stdout)[0])
 
 
 class Deployment:
@@ -35,9 +41,7 @@ class Deployment:
         self._scratch = model.parent
 
     def bench(self, tokens: int, *flags: str, seconds: float = 0.6) -> dict[str, Any]:
-        """Runs `moegate bench`, the C++ client, and returns its JSON result."""
-        output = self._run("bench", "--json", "--tokens", tokens, "--seconds", seconds, *flags)
-        return dict(json.loads(output)[0])
+        return bench(self.router, tokens, *self._trust, *flags, seconds=seconds)
 
     def python(self, x: torch.Tensor, **fields: Any) -> Callable[[], torch.Tensor]:
         """Returns a function that sends `x` to layer 0 through the Python client."""

@@ -6,9 +6,7 @@ import time
 from pathlib import Path
 
 import torch
-import transformers
 
-import moegate
 from benchmarks.suite.deployment import Deployment
 from benchmarks.suite.peers import Shape, save_model
 from benchmarks.suite.report import Report, Row, sample_ms
@@ -22,18 +20,13 @@ def time_loading(report: Report, device: str, model: Path) -> None:
     source = torch.ones(size, dtype=torch.uint8, pin_memory=device != "cpu")
     target = torch.empty_like(source, device=device)
     upload = min(sample_ms(lambda: lambda: target.copy_(source)[0].item(), 0.1))
-    with Cluster() as cluster:
-        start = time.perf_counter()
-        cluster.start("expert", model, "--device", device)
-        report.add(
-            Row(
-                "call",
-                "a service's start",
-                None,
-                1000 * (time.perf_counter() - start),
-                floor=upload,
-            )
-        )
+    # The first start checks and times the kernels, and the second finds their verdict cached.
+    for case in ("a service's first start", "a service's next start"):
+        with Cluster() as cluster:
+            start = time.perf_counter()
+            service = cluster.start("expert", model, "--device", device)
+            report.add(Row("call", case, None, 1000 * (time.perf_counter() - start), floor=upload))
+            assert "failed its check" not in service.log(), service.log()
 
 
 def check_full_device(device: str, model: Path) -> None:
@@ -118,20 +111,6 @@ def show_busy_device(
     )
 
 
-def check_whole_model(cluster: Cluster, device: str, folder: Path) -> None:
-    config = Shape("qwen3_moe", 128, 64, 8, 2).config(vocab_size=99, num_hidden_layers=2)
-    local = transformers.AutoModelForCausalLM.from_config(config).eval()
-    local.save_pretrained(folder)
-    remote = moegate.from_pretrained(folder, Deployment(cluster, folder, device=device).client).to(
-        device
-    )
-    ids = torch.randint(99, (2, 9))
-    torch.testing.assert_close(
-        remote(ids.to(device)).logits.cpu(), local(ids).logits, rtol=1e-3, atol=1e-4
-    )
-    print(f"from_pretrained on {device} matches the local model.")
-
-
 def run(report: Report, shape: Shape, device: str, folder: Path, seconds: float) -> None:
     save_model(shape, folder / "layer")
     time_loading(report, device, folder / "layer")
@@ -144,4 +123,3 @@ def run(report: Report, shape: Shape, device: str, folder: Path, seconds: float)
             folder / "layer", [deployment.expert, cluster.expert(folder / "layer")]
         )
         show_busy_device(report, router, deployment.expert, device, seconds)
-        check_whole_model(cluster, device, folder / "whole")

@@ -3,7 +3,7 @@
 import json
 import statistics
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,16 @@ from benchmarks.suite.report import Report, Row, sample_ms
 TOKENS = (1, 16, 128, 1024)
 
 
-def time_kernel(shape: Shape, tokens: Sequence[int], *flags: str) -> list[dict[str, Any]]:
-    """Runs kernel_benchmark, which also checks its answers, and returns a result for each case."""
+def time_kernel(shape: Shape, tokens: Sequence[int], *flags: str) -> Iterator[dict[str, Any]]:
+    """Runs kernel_benchmark, which also checks its answers, and yields a result for each case.
+
+    The first comes only when the program has ended, so that the caller's own work does not disturb
+    it. If the program failed, the error comes after the results that it did give.
+    """
     command = ["benchmarks/kernel_benchmark", *shape.flags(), "--tokens", *map(str, tokens), *flags]
-    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    finished = subprocess.run(command, stdout=subprocess.PIPE)
+    yield from map(json.loads, finished.stdout.splitlines())
+    finished.check_returncode()
 
 
 def run(report: Report, seed: int) -> None:

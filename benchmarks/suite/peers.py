@@ -49,6 +49,7 @@ class Shape:
 QWEN3 = Shape("qwen3_moe", 2048, 768, 128, 8)
 MIXTRAL = Shape("mixtral", 4096, 14336, 8, 2)
 GPT_OSS = Shape("gpt_oss", 2880, 2880, 32, 4)
+GRANITE = Shape("granitemoe", 1024, 512, 32, 8)
 
 
 def shapes(seed: int) -> dict[str, Shape]:
@@ -58,7 +59,7 @@ def shapes(seed: int) -> dict[str, Shape]:
         draw.randrange(low, high) | 1 for low, high in ((900, 3000), (400, 1500), (20, 90), (2, 7))
     ]
     return {
-        "granite-1b": Shape("granitemoe", 1024, 512, 32, 8),
+        "granite-1b": GRANITE,
         "Mixtral": MIXTRAL,
         "gpt-oss-20b": GPT_OSS,
         "Switch-base": Shape("switch_transformers", 768, 3072, 8, 1),
@@ -108,11 +109,12 @@ class Peer:
             fill(self._copies[-1])
         self._next_copy = itertools.cycle(self._copies)
 
-    def implementations(self) -> list[str]:
+    def implementations(self, tokens: int) -> list[str]:
         if self._shape.family == "switch_transformers":
             return ["eager"]
-        # batched_mm copies an expert's weights for each token, which only a GPU can afford.
-        return ["eager", "grouped_mm"] + ["batched_mm"] * (self._device != "cpu")
+        # batched_mm copies an expert's weights for each token, which only a GPU can afford, and
+        # only for a few tokens.
+        return ["eager", "grouped_mm"] + ["batched_mm"] * (self._device != "cpu" and tokens <= 16)
 
     def prepare(self, implementation: str, tokens: int, zipf: float | None) -> Callable[[], object]:
         """Returns a call on new tokens and routing. With no `zipf`, routing is round-robin."""
@@ -135,7 +137,7 @@ class Peer:
     def best_ms(self, tokens: int, zipf: float | None, median_ms: Callable[[Any], float]) -> float:
         """Returns the fastest implementation's time, skipping any that cannot run this shape."""
         best = math.inf
-        for name in self.implementations():
+        for name in self.implementations(tokens):
             try:
                 best = min(best, median_ms(lambda name=name: self.prepare(name, tokens, zipf)))
             except RuntimeError:
