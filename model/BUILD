@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//cli:__subpackages__",
     "//expert_service:__subpackages__",
+    "//launcher:__subpackages__",
     "//model:__subpackages__",
     "//router:__subpackages__",
     "//tests:__subpackages__",
