@@ -100,6 +100,19 @@ pytest_test(
     "transformers_test",
 ]]
 
+[pytest_test(
+    name = name,
+    size = "medium",
+    data = [
+        "families.py",
+        "serving.py",
+        ":support",
+    ],
+) for name in [
+    "serve_scheduler_test",
+    "serve_test",
+]]
+
 pytest_test(
     name = "pretrained_test",
     size = "large",
@@ -129,6 +142,8 @@ test_suite(
         ":generation_test",
         ":loading_test",
         ":pretrained_test",
+        ":serve_scheduler_test",
+        ":serve_test",
         ":transformers_test",
     ],
 )

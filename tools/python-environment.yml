@@ -14,6 +14,11 @@ dependencies:
   - grpcio=1.78.1
   - protobuf=6.33.5
   - matplotlib-base=3.11.2
+  - starlette=1.6.0
+  - uvicorn=0.54.0
+  - pydantic=2.14.1
+  - prometheus_client=0.26.0
+  - openai=2.29.0
   - pytest=9.1.1
   - mypy=1.20.0
   - types-protobuf=7.34.1.20260518

@@ -16,7 +16,7 @@ prefix=$conda-pypi
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r python/moegate python/pyproject.toml "$copy"
-"$prefix/bin/pip" install --quiet --upgrade --upgrade-strategy eager "${copy}[transformers]" peft pytest
+"$prefix/bin/pip" install --quiet --upgrade --upgrade-strategy eager "${copy}[serve]" openai peft pytest
 # The tests import the package from the checkout.
 "$prefix/bin/pip" uninstall --quiet --yes moegate
 [[ -z ${1:-} ]] || "$prefix/bin/pip" install --quiet --upgrade "$1"

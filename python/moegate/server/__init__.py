@@ -1,0 +1,1 @@
+"""An OpenAI-compatible endpoint for a model whose experts are behind a router."""

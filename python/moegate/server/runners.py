@@ -1,0 +1,141 @@
+"""Runs a model's `forward` on the next tokens of several sequences."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+import transformers
+
+from moegate.layers.remote_moe import remote_layers
+from moegate.models.padding import depends_on_batch
+from moegate.server import packed_attention
+from moegate.server.packed_attention import KeyValues
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Tokens that follow those in a sequence's cache. Logits are wanted for the last `wanted`."""
+
+    cache: Any
+    tokens: Sequence[int]
+    wanted: int
+
+
+class Runner(Protocol):
+    # Whether a prompt may be computed in chunks, and start from a copy of another's cache.
+    packs: bool
+
+    def new_cache(self) -> Any: ...
+
+    def cache_bytes(self, cache: Any) -> int:
+        """Returns the memory for each position of a cache that has been used once."""
+
+    def forward(self, pieces: Sequence[Piece]) -> list[torch.Tensor]:
+        """Extends each cache, and returns each piece's logits: f32, [wanted, vocabulary].
+
+        After an exception, the caches must not be used again.
+        """
+
+
+class BatchDependentRoutingError(ValueError):
+    pass
+
+
+class _Model:
+    """Calls a model, and makes sure that the router treated each token by itself."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._layer = next(iter(remote_layers(model).values()))
+
+    def _call(self, tokens: Sequence[int], **arguments: Any) -> torch.Tensor:
+        logits: torch.Tensor = self._model(self._tensor(tokens)[None], **arguments).logits[0]
+        # This is checked every time, since a router may restart with other flags.
+        routing = self._layer.last_routing
+        if routing is not None and depends_on_batch(routing.options):
+            raise BatchDependentRoutingError(
+                "the router's rule depends on a token's batch mates, so callers would change each "
+                "other's answers; start it without a capacity, Expert Choice, gshard or epsilon"
+            )
+        return logits.to("cpu", torch.float32)
+
+    def _tensor(self, values: Sequence[int]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self._model.device)
+
+
+class PackedRunner(_Model):
+    """Computes all the pieces in one call, so each layer makes one request to the router."""
+
+    packs = True
+
+    def __init__(self, model: Any, windows: Sequence[int | None]) -> None:
+        super().__init__(model)
+        model.set_attn_implementation(packed_attention.NAME)
+        self._windows = windows
+
+    def new_cache(self) -> KeyValues:
+        return KeyValues()
+
+    def cache_bytes(self, cache: KeyValues) -> int:
+        return sum(part[:, :, 0].nbytes for pair in cache.layers.values() for part in pair)
+
+    def forward(self, pieces: Sequence[Piece]) -> list[torch.Tensor]:
+        tokens: list[int] = []
+        positions: list[int] = []
+        kept: list[int] = []
+        for piece in pieces:
+            tokens += piece.tokens
+            positions += range(piece.cache.length, piece.cache.length + len(piece.tokens))
+            kept += range(len(tokens) - piece.wanted, len(tokens))
+        logits = self._call(
+            tokens,
+            position_ids=self._tensor(positions)[None],
+            logits_to_keep=self._tensor(kept),
+            use_cache=False,
+            packed_caches=[piece.cache for piece in pieces],
+            packed_lengths=[len(piece.tokens) for piece in pieces],
+            packed_windows=self._windows,
+        )
+        for piece in pieces:
+            piece.cache.length += len(piece.tokens)
+        return list(torch.split(logits, [piece.wanted for piece in pieces]))
+
+
+class PlainRunner(_Model):
+    """Computes one piece at a time, with the model's own attention and cache."""
+
+    packs = False
+
+    def new_cache(self) -> Any:
+        return transformers.DynamicCache(config=self._model.config)
+
+    def cache_bytes(self, cache: Any) -> int:
+        return sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+
+    def forward(self, pieces: Sequence[Piece]) -> list[torch.Tensor]:
+        return [
+            self._call(
+                piece.tokens,
+                past_key_values=piece.cache,
+                logits_to_keep=self._tensor(
+                    range(len(piece.tokens) - piece.wanted, len(piece.tokens))
+                ),
+                use_cache=True,
+            )
+            for piece in pieces
+        ]
+
+
+def runner_for(model: Any) -> Runner:
+    """Takes over `model`, which may then no longer be called in the usual way."""
+    windows = packed_attention.sliding_windows(model.config)
+    return PlainRunner(model) if windows is None else PackedRunner(model, windows)
+
+
+def bytes_per_token(runner: Runner) -> int:
+    """Computes one token, which also shows that the router answers, and with a suitable rule."""
+    cache = runner.new_cache()
+    with torch.inference_mode():
+        runner.forward([Piece(cache, [0], 1)])
+    return runner.cache_bytes(cache)

@@ -1,0 +1,139 @@
+"""Loads the model, joins the endpoint's parts together, and serves until a signal."""
+
+import argparse
+import functools
+import json
+import logging
+import secrets
+import shlex
+import signal
+import socket
+import threading
+import time
+from typing import Any
+
+import torch
+import transformers
+import uvicorn
+
+from moegate.client.blocking_client import Client
+from moegate.client.channel import Access
+from moegate.client.errors import MoegateError
+from moegate.models.checkpoint import find_folder
+from moegate.models.pretrained import from_pretrained
+from moegate.server import runners
+from moegate.server.app import create_app
+from moegate.server.metrics import Metrics
+from moegate.server.packed_attention import BLOCK_TOKENS
+from moegate.server.prompts import ServedModel
+from moegate.server.sampling import Defaults
+from moegate.server.scheduler import Limits, Scheduler
+
+_DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+# After a signal, requests have this long to finish.
+_DRAIN_SECONDS = 20
+
+
+def _load_model(flags: argparse.Namespace, client: Client) -> Any:
+    device = flags.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"--device {device} cannot be used: {error}") from None
+    model = from_pretrained(
+        flags.model, client, dtype=_DTYPES.get(flags.dtype, "auto"), device_map=device
+    )
+    if model.config.is_encoder_decoder:
+        raise ValueError("it serves only decoder-only models")
+    return model
+
+
+def _cache_tokens(runner: runners.Runner, gibibytes: float) -> int:
+    block_bytes = BLOCK_TOKENS * runners.bytes_per_token(runner)
+    if gibibytes * 2**30 < block_bytes:
+        raise ValueError(f"--cache-gib must be at least {1.01 * block_bytes / 2**30:.3g}")
+    return int(gibibytes * 2**30 / block_bytes) * BLOCK_TOKENS
+
+
+def _is_ready(client: Client) -> bool:
+    try:
+        return not any(layer.missing_experts for layer in client.describe(timeout=2).layers)
+    except MoegateError:
+        return False
+
+
+def _announce(url: str, model: ServedModel, with_token: bool) -> None:
+    question = "Name three moons of Jupiter."
+    path, body = "completions", {"model": model.name, "max_tokens": 40, "prompt": question}
+    if model.tokenizer.chat_template:
+        path, body["messages"] = (
+            "chat/completions",
+            [{"role": "user", "content": body.pop("prompt")}],
+        )
+    key = ' -H "Authorization: Bearer $KEY"' * with_token
+    print(
+        f"Serving {model.name} at {url}/v1, with a context of {model.context} tokens. Try:\n"
+        f"  curl {url}/v1/{path}{key} -d {shlex.quote(json.dumps(body))}",
+        flush=True,
+    )
+
+
+def serve(
+    flags: argparse.Namespace, listener: socket.socket, token: str | None, access: Access
+) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    client = Client(flags.router, access=access)
+    model = _load_model(flags, client)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(find_folder(flags.model, None, None))
+    defaults = Defaults.read(model.generation_config)
+    runner = runners.runner_for(model)
+    limits = Limits(_cache_tokens(runner, flags.cache_gib), flags.max_running, flags.max_waiting)
+    served = ServedModel(
+        name=flags.name or flags.model,
+        tokenizer=tokenizer,
+        vocabulary=model.config.vocab_size,
+        context=min(limits.cache_tokens, model.config.max_position_embeddings),
+        max_sequences=limits.max_running + limits.max_waiting,
+        defaults=defaults,
+        draw_seed=functools.partial(secrets.randbits, 64),
+    )
+    metrics = Metrics()
+    scheduler = Scheduler(runner, limits, metrics, time.monotonic)
+    app = create_app(
+        served,
+        scheduler,
+        metrics,
+        functools.partial(_is_ready, client),
+        token=token,
+        hosts=flags.allow_host,
+        origins=flags.allow_origin,
+    )
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=flags.tls_cert,
+        ssl_keyfile=flags.tls_key,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise OSError(f"cannot use {flags.tls_cert} and {flags.tls_key}: {error}") from None
+    server = uvicorn.Server(config)
+    # uvicorn drains on a signal, and then hands it to this handler. Draining is no failure.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    stepping = threading.Thread(target=scheduler.run, name="scheduler")
+    stepping.start()
+    try:
+        host, port = flags.listen.rpartition(":")[0], listener.getsockname()[1]
+        _announce(f"http{'s' * config.is_ssl}://{host}:{port}", served, token is not None)
+        server.run([listener])
+    finally:
+        scheduler.stop()
+        stepping.join()
