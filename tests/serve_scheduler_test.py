@@ -4,6 +4,7 @@ import itertools
 import random
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -31,6 +32,7 @@ MODELS = {name: (name, {}, name != "llama4_text") for name in FAMILIES} | {
         {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
         True,
     ),
+    "a window that the family lacks": ("olmoe", {"sliding_window": 6}, False),
     "longrope": (
         "mixtral",
         {
@@ -233,6 +235,14 @@ def test_a_seed_gives_transformers_own_sample_among_other_callers(rig, settings)
         rig.check(generation, do_sample=True, **settings)
 
 
+def test_a_config_that_only_turns_sampling_on_samples_as_generate_does(rig):
+    config = transformers.GenerationConfig(do_sample=True, temperature=2.0, typical_p=1.0)
+    generation = rig.submit([5], new=40, sampler=Sampler(Defaults.read(config).sampling, 0))
+    rig.finish()
+    torch.manual_seed(0)
+    rig.check(generation, do_sample=True, temperature=2.0)
+
+
 def test_penalties_count_only_new_tokens():
     logits = torch.tensor([3.0, 2.5, 1.2, 0])
     tokens = [2, 2, 2, 0, 0, 1]
@@ -266,3 +276,15 @@ def test_streamed_text_is_the_whole_text_up_to_the_first_stop():
         starts = [text.find(stop) for stop in stops if stop in text]
         assert "".join(parts) == text[: min(starts, default=None)]
         assert stream.stopped == bool(starts)
+
+
+@pytest.mark.parametrize(("prompt", "rest"), [("a😀\n", "\n😀"), ("語語", "語"), ("é", "a")])
+def test_a_continuation_is_whole_when_characters_fall_back_to_bytes(prompt, rest):
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    core.decoder = tokenizers.decoders.Sequence(
+        [tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()]
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+    stream = TextStream(tokenizer, list(prompt.encode()), [], False)
+    assert "".join(stream.add([byte], last=False) for byte in rest.encode()) == rest

@@ -10,9 +10,11 @@ import subprocess
 import sys
 
 import openai
+import pydantic
 import pytest
 import torch
 
+from moegate.server.requests import CompletionRequest
 from tests import cluster as commands
 from tests.cluster import Cluster, eventually
 from tests.serving import save_chat_model, serve_command, start_endpoint
@@ -52,6 +54,7 @@ def pool(tiny):
 @pytest.fixture(scope="module")
 def endpoint(tiny, pool):
     flags = "--max-running=4", "--max-waiting=12", "--allow-origin=https://chat.example"
+    flags += "--response-template", tiny.folder / "responses.json"
     return start_endpoint(pool[0], tiny.folder, pool[1], *flags)
 
 
@@ -83,7 +86,7 @@ def test_concurrent_greedy_chats_give_the_local_models_text(endpoint, tiny):
     with concurrent.futures.ThreadPoolExecutor(10) as threads:
         replies = list(threads.map(lambda each: chat(endpoint, each, max_tokens=12), chats))
     for messages, reply in zip(chats, replies, strict=True):
-        assert reply.choices[0].message.content == tiny.answer(messages, 12)
+        assert reply.choices[0].message.content == tiny.answer(messages, 12).strip()
         assert reply.choices[0].finish_reason == "length"
         assert reply.usage.completion_tokens == 12
 
@@ -108,7 +111,7 @@ def test_an_earlier_turn_is_not_computed_again(endpoint, tiny):
     second = chat(endpoint, messages, max_tokens=5)
     assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
     plain = [{"role": "system", "content": "Be brief."}, *messages[1:]]
-    assert second.choices[0].message.content == tiny.answer(plain, 5)
+    assert second.choices[0].message.content == tiny.answer(plain, 5).strip()
 
 
 def test_an_answer_ends_at_a_stop_string_or_the_end_token(endpoint, tiny):
@@ -156,9 +159,13 @@ def test_tool_calls_and_reasoning_are_parsed_and_can_be_sent_back(endpoint, tiny
     assert (message.reasoning_content, message.content) == ("Look it up.", "Wait.")
     assert (made.function.name, made.function.arguments) == ("tide", '{"day": 3}')
     assert choice.finish_reason == "tool_calls"
-    first, last = (chunk.choices[0] for chunk in chat(endpoint, stream=True, **options))
-    assert first.delta.tool_calls[0].function.arguments == '{"day": 3}'
-    assert last.finish_reason == "tool_calls"
+    (cut,) = chat(endpoint, stop="tide", **options).choices
+    assert (cut.finish_reason, cut.message.tool_calls) == ("stop", None)
+
+    with endpoint.openai.chat.completions.stream(model="tiny", messages=HELLO, **options) as stream:
+        (choice,) = stream.get_final_completion().choices
+    message = choice.message
+    assert (message.content, choice.finish_reason) == ("Wait.", "tool_calls")
 
     result = {"role": "tool", "tool_call_id": made.id, "content": "High"}
     reply = chat(endpoint, [*HELLO, message, result], tools=TOOLS, max_tokens=4)
@@ -166,7 +173,7 @@ def test_tool_calls_and_reasoning_are_parsed_and_can_be_sent_back(endpoint, tiny
         "[tide]<|user|>Hello<|end|><|assistant|>Wait.(3)<|end|><|tool|>High<|end|><|assistant|>"
     )
     expected = tiny.tokenizer.decode(tiny.greedy(tiny.tokenizer.encode(prompt), 4))
-    assert reply.choices[0].message.content == expected
+    assert reply.choices[0].message.content == expected.strip()
 
 
 @pytest.mark.parametrize(
@@ -177,6 +184,9 @@ def test_tool_calls_and_reasoning_are_parsed_and_can_be_sent_back(endpoint, tiny
         ({"response_format": {"type": "json_object"}}, 400, "response_format.type"),
         ({"tool_choice": "required"}, 400, "tool_choice"),
         ({"reasoning_effort": "low"}, 400, "does not use reasoning_effort"),
+        ({"repetition_penalty": 1e-40}, 400, "repetition_penalty"),
+        ({"stop": ""}, 400, "stop: "),
+        ({"messages": [{"role": "user", "content": "x" * 99999}]}, 400, "characters"),
         ({"temperature": -1}, 400, "temperature"),
         ({"top_logprobs": 2}, 400, "needs logprobs"),
         ({"logit_bias": {"99999": 1}}, 400, "token ids must be from 0 to 257"),
@@ -207,6 +217,21 @@ def test_bad_prompts_bodies_and_paths(endpoint):
     ):
         response = call(endpoint, path, body, headers)
         assert (response.status, list(json.loads(response.text))) == (status, ["error"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"prompt": [None] * 1000},
+        {"prompt": [["a"] * 1000] * 10},
+        {"logit_bias": {str(token): "a" for token in range(1000)}},
+        {str(name): 1 for name in range(1000)},
+    ],
+)
+def test_the_work_of_describing_a_wrong_body_does_not_grow_with_it(changes):
+    with pytest.raises(pydantic.ValidationError) as invalid:
+        CompletionRequest.model_validate_json(json.dumps({"model": "m", "prompt": "a"} | changes))
+    assert invalid.value.error_count() < 30
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -265,6 +290,8 @@ def test_a_lost_expert_is_an_error_and_never_a_short_answer(cluster, tiny):
     cluster.expert(tiny.folder, listen=expert.address)
     eventually(lambda: call(endpoint, "/health").status == 200)
     assert chat(endpoint, max_tokens=8).choices[0].message.content == tiny.answer(HELLO, 8)
+    with pytest.raises(openai.BadRequestError, match="--response-template"):
+        chat(endpoint, tools=TOOLS)
 
     # A signal lets a request that has started finish.
     stream = chat(endpoint, stream=True, max_tokens=200, logit_bias={str(tiny.end): -100})
@@ -304,4 +331,7 @@ def test_it_does_not_start_in_an_unsafe_or_unfair_way(cluster, tiny, pool):
     assert "outside loopback" in refusal(pool[1], "--listen=0.0.0.0:0")
     assert "--token-file is empty" in refusal(pool[1], "--token-file=")
     assert "cannot listen on" in refusal(pool[1], "--listen", pool[1].metrics_url.split("/")[2])
+    assert "is no response template" in refusal(
+        pool[1], "--response-template", tiny.folder / "config.json"
+    )
     assert "batch mates" in refusal(cluster.serve(tiny.folder, 1, "--capacity-factor=1"))

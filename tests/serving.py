@@ -1,5 +1,6 @@
 """A tiny chat model, and `python -m moegate serve` as a real process."""
 
+import json
 import re
 import sys
 
@@ -14,7 +15,8 @@ from tests.families import create
 END = "<|end|>"
 # One token that is a whole answer, so that a random model can be made to give it.
 SCRIPTED_ANSWER = (
-    '<think>Look it up.</think>Wait.<call>{"name": "tide", "arguments": {"day": 3}}</call>'
+    "<think>\nLook it up.\n</think>\n\nWait.\n"
+    '<call>{"name": "tide", "arguments": {"day": 3}}</call>'
 )
 TEMPLATE = (
     "{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
@@ -36,7 +38,7 @@ RESPONSE_TEMPLATE = {
             "content": "json",
             "transform": {"type": "function", "function": "{content}"},
         },
-        "content": {"close": END, "content": "text"},
+        "content": {"content": "text"},
     },
 }
 
@@ -50,7 +52,6 @@ def byte_tokenizer():
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=END)
     tokenizer.add_tokens([SCRIPTED_ANSWER])
     tokenizer.chat_template = TEMPLATE
-    tokenizer.response_template = RESPONSE_TEMPLATE
     return tokenizer
 
 
@@ -68,6 +69,7 @@ def save_chat_model(folder, context=600):
         model.lm_head.weight[-2:] = 0
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    (folder / "responses.json").write_text(json.dumps(RESPONSE_TEMPLATE))
     return model, tokenizer
 
 

@@ -14,8 +14,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from moegate.server import requests
+from moegate.server.bodies import BodyWorkers, read_body
 from moegate.server.errors import ApiError
-from moegate.server.exchange import Exchange, read_body
+from moegate.server.exchange import Exchange
 from moegate.server.guard import Guard
 from moegate.server.metrics import Metrics
 from moegate.server.prompts import ServedModel
@@ -41,6 +42,7 @@ def create_app(
     origins: Collection[str],
 ) -> ASGIApp:
     """`is_ready` answers /health, and may block. See Guard for the last three."""
+    workers = BodyWorkers()
     card = {
         "id": model.name,
         "object": "model",
@@ -56,9 +58,11 @@ def create_app(
 
     def generating(kind: type[requests.GenerationRequest]) -> Callable[[Request], Any]:
         async def endpoint(request: Request) -> Response:
-            parsed = requests.parse(kind, await read_body(request))
+            body = await read_body(request)
+            in_thread = workers.for_body(body)
+            parsed = await in_thread(lambda: requests.parse(kind, body))
             check_name(parsed.model)
-            return Exchange(model, scheduler, parsed)
+            return Exchange(model, scheduler, parsed, in_thread)
 
         return endpoint
 

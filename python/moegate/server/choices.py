@@ -11,6 +11,14 @@ from moegate.server.text import decode
 
 Json = dict[str, Any]
 
+# The fields of a response template that hold text, and their names in a message.
+_TEXT_FIELDS = {
+    "content": "content",
+    "thinking": "reasoning_content",
+    "reasoning": "reasoning_content",
+    "reasoning_content": "reasoning_content",
+}
+
 
 class Choice(Protocol):
     def add(self, progress: Progress) -> Json:
@@ -70,6 +78,8 @@ class ChatChoice:
         """`parser` is a transformers ResponseParser, or None if all the text is the content."""
         self._tokenizer, self._parser = tokenizer, parser
         self._texts: dict[str, list[str]] = {"content": [], "reasoning_content": []}
+        # By field, white space that is given out only if more text follows it.
+        self._space = dict.fromkeys(self._texts, "")
         self._calls: list[Json] = []
         self._logprobs: list[Json] | None = [] if with_logprobs else None
         self._finish_reason: str | None = None
@@ -79,17 +89,17 @@ class ChatChoice:
         delta: Json = {} if self._started else {"role": "assistant", "content": ""}
         self._started = True
         for event in self._events(progress):
-            name = {"content": "content", "thinking": "reasoning_content"}.get(event["field"])
-            if name and event["type"] == "region_chunk":
-                delta[name] = delta.get(name, "") + event["text"]
-                self._texts[name].append(event["text"])
+            if name := _TEXT_FIELDS.get(event["field"]):
+                if text := self._new_text(name, event):
+                    delta[name] = delta.get(name, "") + text
+                    self._texts[name].append(text)
             elif event["field"] == "tool_calls" and event["type"] == "region_close":
                 value = event["value"]
                 for call in value if isinstance(value, list) else [value]:
                     self._calls.append(_tool_call(call))
                     numbered = self._calls[-1] | {"index": len(self._calls) - 1}
                     delta.setdefault("tool_calls", []).append(numbered)
-        called = self._calls and progress.finish_reason == "stop"
+        called = self._calls and progress.complete
         self._finish_reason = "tool_calls" if called else progress.finish_reason
 
         logprobs = None
@@ -113,6 +123,17 @@ class ChatChoice:
         logprobs = None if self._logprobs is None else {"content": self._logprobs}
         return {"message": message, "logprobs": logprobs, "finish_reason": self._finish_reason}
 
+    def _new_text(self, name: str, event: Json) -> str:
+        """The parser strips a field's text only when it closes, which is too late for a stream."""
+        if event["type"] != "region_chunk":
+            return ""
+        text: str = self._space[name] + event["text"]
+        if self._parser is None:
+            return text
+        text = text if self._texts[name] else text.lstrip()
+        self._space[name] = text[len(text.rstrip()) :]
+        return text.rstrip()
+
     def _events(self, progress: Progress) -> list[Json]:
         if self._parser is None:
             return [{"type": "region_chunk", "field": "content", "text": progress.text}]
@@ -121,9 +142,9 @@ class ChatChoice:
             events += self._parser.feed(progress.text)
             if progress.finish_reason:
                 events += self._parser.finalize()[1]
-        except ValueError:
-            # An answer that ran out of tokens may end in half a call. Its reason says so.
-            if progress.finish_reason != "length":
+        except (ValueError, TypeError):
+            # An answer that the caller's limit or stop string cut short may end in half a call.
+            if progress.complete or not progress.finish_reason:
                 raise _malformed_call() from None
         return events
 

@@ -41,6 +41,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         choices=("auto", "bf16", "f16", "f32"),
         help="default: the checkpoint's",
     )
+    add(
+        "--response-template",
+        metavar="FILE",
+        help="JSON that says how to find tool calls and reasoning; default: the tokenizer's",
+    )
     add("--device", help="where attention runs; default: cuda if torch has it, or else cpu")
     add(
         "--cache-gib",

@@ -1,5 +1,6 @@
 """Failures as OpenAI's API reports them."""
 
+import logging
 from typing import Any
 
 
@@ -17,3 +18,11 @@ class ApiError(Exception):
         return {
             "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
         }
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """Logs an error that was not foreseen, and keeps its details from the caller."""
+    if isinstance(error, ApiError):
+        return error
+    logging.getLogger(__name__).error("a request failed", exc_info=error)
+    return ApiError(500, "the request failed; the server's log has the cause")

@@ -5,39 +5,18 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator
+from functools import partial
 
-from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from moegate.server import requests
+from moegate.server.bodies import InThread
 from moegate.server.choices import ChatChoice, Choice, CompletionChoice, Json
-from moegate.server.errors import ApiError
+from moegate.server.errors import ApiError, as_api_error
 from moegate.server.generation import Generation, Progress
 from moegate.server.prompts import ServedModel, tools_of
 from moegate.server.scheduler import Scheduler
-
-MAX_BODY_BYTES = 4 << 20
-MAX_BODY_SECONDS = 60
-
-
-async def read_body(request: Request) -> bytes:
-    too_large = ApiError(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-
-    async def read() -> bytes:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise too_large
-        return bytes(body)
-
-    try:
-        return await asyncio.wait_for(read(), MAX_BODY_SECONDS)
-    except asyncio.TimeoutError:
-        raise ApiError(408, f"the body did not arrive within {MAX_BODY_SECONDS} s") from None
 
 
 async def _never() -> Message:
@@ -48,9 +27,14 @@ class Exchange(Response):
     """The response to a request whose body has been read. Generation stops if the caller goes."""
 
     def __init__(
-        self, model: ServedModel, scheduler: Scheduler, request: requests.GenerationRequest
+        self,
+        model: ServedModel,
+        scheduler: Scheduler,
+        request: requests.GenerationRequest,
+        in_thread: InThread,
     ) -> None:
         super().__init__()
+        self._in_thread = in_thread
         self._model, self._scheduler, self._request = model, scheduler, request
         self._chat = isinstance(request, requests.ChatRequest)
         self._generations: list[Generation] = []
@@ -75,8 +59,7 @@ class Exchange(Response):
     async def _answer(self, scope: Scope, send: Send) -> None:
         response: Response
         try:
-            # Tokenising a long prompt would hold up every other caller's stream.
-            await asyncio.to_thread(self._prepare, asyncio.get_running_loop())
+            await self._in_thread(partial(self._prepare, asyncio.get_running_loop()))
             self._scheduler.submit(self._generations)
             chunks = self._chunks()
             # The status waits for the first token, so that an early failure gets its own.
@@ -91,9 +74,14 @@ class Exchange(Response):
                 async for _ in chunks:
                     pass
                 whole = [each.whole() | {"index": i} for i, each in enumerate(self._choices)]
-                response = JSONResponse(self._body(whole) | {"usage": self._usage()})
-        except ApiError as error:
-            response = JSONResponse(error.body(), error.status)
+                response = Response(
+                    # A tool call may hold half a surrogate pair, which only ASCII can carry.
+                    json.dumps(self._body(whole) | {"usage": self._usage()}),
+                    media_type="application/json",
+                )
+        except Exception as error:
+            failure = as_api_error(error)
+            response = JSONResponse(failure.body(), failure.status)
         await response(scope, _never, send)
 
     def _prepare(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -139,9 +127,9 @@ class Exchange(Response):
         try:
             async for choice in rest:
                 yield event(self._body([choice]))
-        except ApiError as error:
+        except Exception as error:
             # With no finish_reason and no [DONE], no client can take the answer for complete.
-            yield event(error.body())
+            yield event(as_api_error(error).body())
             return
         if self._request.stream_options.include_usage:
             yield event(self._body([]) | {"usage": self._usage()})

@@ -21,6 +21,8 @@ class Progress:
     logprobs: list[Logprobs]
     # None until the last step.
     finish_reason: Literal["stop", "length"] | None
+    # Whether the model ended the text, and not a limit or a stop string.
+    complete: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,5 +82,5 @@ class Generation:
         ended, full = token in self.end_tokens, self.new_tokens == self.max_new_tokens
         text = self.text.add([] if ended else [token], last=ended or full)
         if ended or self.text.stopped:
-            return Progress(text, logprobs, "stop")
+            return Progress(text, logprobs, "stop", complete=not self.text.stopped)
         return Progress(text, logprobs, "length" if full else None)

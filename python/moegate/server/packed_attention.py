@@ -59,6 +59,8 @@ def sliding_windows(config: Any) -> list[int | None] | None:
     if "dynamic" in rope or "longrope" in rope or getattr(config, "attn_temperature_tuning", False):
         return None
     window = getattr(config, "sliding_window", None)
+    if window and not hasattr(type(config), "sliding_window"):
+        return None  # The family has no such setting, so only its own code knows the effect.
     kinds = getattr(config, "layer_types", None)
     if kinds is None:
         return [window] * int(config.num_hidden_layers)

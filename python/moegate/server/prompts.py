@@ -27,6 +27,8 @@ class ServedModel:
     context: int
     # The most sequences that one request may ask for.
     max_sequences: int
+    # The longest prompt whose log-probabilities may be asked for.
+    max_scored: int
     defaults: Defaults
     # Returns a seed for a request that has none.
     draw_seed: Callable[[], int]
@@ -41,17 +43,33 @@ class ServedModel:
         """The scheduler's own copy, since a tokenizer may change its settings when it encodes."""
         return copy.deepcopy(self.tokenizer)
 
+    @functools.cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self.tokenizer.get_vocab()))
+
+    def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        # Encoding takes a while, so a text that cannot possibly fit is refused first.
+        if len(text) > self.context * self._longest_token:
+            message = f"the prompt has {len(text)} characters, but the context holds {self.context}"
+            raise ApiError(400, message + " tokens", code="context_length_exceeded")
+        return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens))
+
     def completions(self, request: CompletionRequest, report: Reporter) -> list[Generation]:
         given: Any = request.prompt
         prompts = given if given and isinstance(given[0], list) else [given]
         if isinstance(given, list) and given and isinstance(given[0], str):
             prompts = given
         self._check_count(len(prompts) * request.n)
-        prompts = [self.tokenizer.encode(p) if isinstance(p, str) else p for p in prompts]
+        prompts = [self._encode(p, True) if isinstance(p, str) else p for p in prompts]
         generations = self._generations(request, prompts, request.max_tokens, report)
         for generation in generations:
             generation.top_logprobs = request.logprobs
             generation.score_prompt = request.echo and request.logprobs is not None
+            if generation.score_prompt and generation.prompt_length > self.max_scored:
+                message = (
+                    f"with this model, echo and logprobs take {self.max_scored} tokens at most"
+                )
+                raise ApiError(400, message, param="echo")
         return generations
 
     def chat(self, request: ChatRequest, report: Reporter) -> list[Generation]:
@@ -61,7 +79,7 @@ class ServedModel:
         limits = {request.max_tokens, request.max_completion_tokens} - {None}
         if len(limits) > 1:
             raise ApiError(400, "max_tokens differs from max_completion_tokens", param="max_tokens")
-        prompt = self.tokenizer.encode(self._render(request), add_special_tokens=False)
+        prompt = self._encode(self._render(request), add_special_tokens=False)
         generations = self._generations(request, [prompt], next(iter(limits), None), report)
         for generation in generations:
             generation.top_logprobs = request.top_logprobs if request.logprobs else None
@@ -72,7 +90,7 @@ class ServedModel:
             raise ApiError(400, "this model has no chat template; use /v1/completions")
         options: dict[str, Any] = {"tools": tools_of(request)}
         if options["tools"] and not self.parses_responses:
-            message = "this model's tokenizer has no response_template to find tool calls with"
+            message = "finding this model's tool calls needs the server's --response-template"
             raise ApiError(400, message, param="tools")
         if request.reasoning_effort:
             options["reasoning_effort"] = request.reasoning_effort

@@ -14,9 +14,22 @@ _INERT_KEYS = {
     "cache_implementation",
     "output_attentions",
     "output_hidden_states",
+    "output_logits",
+    "output_scores",
     "pad_token_id",
+    "return_dict_in_generate",
     "transformers_version",
     "use_cache",
+}
+# These do nothing at a value of 1. Any other key does nothing at 0, or if it is empty.
+_NEUTRAL_AT_ONE = {
+    "encoder_repetition_penalty",
+    "guidance_scale",
+    "length_penalty",
+    "num_beam_groups",
+    "num_beams",
+    "num_return_sequences",
+    "typical_p",
 }
 
 
@@ -49,8 +62,11 @@ class Defaults:
         """Raises ValueError if the config has a setting that would have to be ignored."""
         keys = {key: value for key, value in config.to_diff_dict().items() if value is not None}
         temperature = keys.pop("temperature", 1.0)
+        samples = keys.pop("do_sample", False)
+        if samples:
+            keys.setdefault("top_k", 50)  # as `generate` does
         sampling = Sampling(
-            temperature if keys.pop("do_sample", False) else 0,
+            temperature if samples else 0,
             **{
                 name: keys.pop(name)
                 for name in ("top_k", "top_p", "min_p", "repetition_penalty")
@@ -64,9 +80,8 @@ class Defaults:
             keys.pop("max_new_tokens", None),
             keys.pop("max_length", None),
         )
-        if keys.get("num_beams") == 1:
-            del keys["num_beams"]
-        if unknown := sorted(key for key in keys.keys() - _INERT_KEYS if keys[key]):
+        active = {key for key, v in keys.items() if (v != 1 if key in _NEUTRAL_AT_ONE else v)}
+        if unknown := sorted(active - _INERT_KEYS):
             raise ValueError(
                 f"the model's generation config sets {', '.join(unknown)}, which serve does not "
                 "implement; remove that from generation_config.json to serve without it"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from moegate.client.errors import MoegateError
-from moegate.server.errors import ApiError
+from moegate.server.errors import ApiError, as_api_error
 from moegate.server.generation import Generation
 from moegate.server.metrics import Metrics
 from moegate.server.packed_attention import room_for
@@ -90,21 +90,30 @@ class Scheduler:
             self._end(generation, "cancelled")
         try:
             self._fill_batch()
-            planned = self._plan()
-            results = self._runner.forward(list(planned.values())) if planned else []
-        except Exception as error:  # The batch is lost, but the queue is not.
-            failure = _as_api_error(error)
-            for generation in list(self._running):
-                self._fail(generation, failure)
+        except Exception as error:  # Copying a prefix can run out of memory.
+            self._fail(list(self._running), error)
+        planned = self._plan()
+        if self._runner.packs:
+            self._compute(planned)
         else:
-            for (generation, piece), logits in zip(planned.items(), results, strict=True):
-                try:
-                    self._advance(generation, len(piece.tokens), logits)
-                except Exception as error:
-                    self._fail(generation, _as_api_error(error))
+            for generation, piece in planned.items():
+                self._compute({generation: piece})
         used = sum(room_for(generation.computed) for generation in self._running)
         self._metrics.cache_used.set(used / self.limits.cache_tokens)
         self._metrics.cache_kept.set(self._prefixes.tokens_held() / self.limits.cache_tokens)
+
+    def _compute(self, planned: dict[Generation, Piece]) -> None:
+        """An error ends only the sequences that it concerns."""
+        try:
+            results = self._runner.forward(list(planned.values())) if planned else []
+        except Exception as error:
+            self._fail(list(planned), error)
+            return
+        for (generation, piece), logits in zip(planned.items(), results, strict=True):
+            try:
+                self._advance(generation, len(piece.tokens), logits)
+            except Exception as error:
+                self._fail([generation], error)
 
     def _tokens_needed(self) -> int:
         return sum(room_for(len(generation.tokens)) for generation in self._running)
@@ -165,9 +174,14 @@ class Scheduler:
             self._end(generation, progress.finish_reason)
         generation.report(progress)
 
-    def _fail(self, generation: Generation, failure: ApiError) -> None:
-        self._end(generation, "error")
-        generation.report(failure)
+    def _fail(self, generations: list[Generation], error: Exception) -> None:
+        if isinstance(error, MoegateError | BatchDependentRoutingError):
+            _log.warning("a batch failed: %s", error)
+            error = ApiError(503, str(error), code="experts_unavailable")
+        failure = as_api_error(error)
+        for generation in generations:
+            self._end(generation, "error")
+            generation.report(failure)
 
     def _end(self, generation: Generation, reason: str) -> None:
         with self._changed:
@@ -176,11 +190,3 @@ class Scheduler:
             self._prefixes.add(generation.tokens, generation.cache)
         generation.cache = None
         self._metrics.ended.labels(reason).inc()
-
-
-def _as_api_error(error: Exception) -> ApiError:
-    if isinstance(error, MoegateError | BatchDependentRoutingError):
-        _log.warning("a batch failed: %s", error)
-        return ApiError(503, str(error), code="experts_unavailable")
-    _log.error("generation failed", exc_info=error)
-    return ApiError(500, "generation failed; the server's log has the cause")

@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -48,6 +49,19 @@ def _load_model(flags: argparse.Namespace, client: Client) -> Any:
     return model
 
 
+def _load_tokenizer(flags: argparse.Namespace) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(find_folder(flags.model, None, None))
+    if flags.response_template:
+        try:
+            tokenizer.response_template = json.loads(Path(flags.response_template).read_bytes())
+            tokenizer.get_response_parser(prefix="")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{flags.response_template} is no response template: {error}"
+            ) from None
+    return tokenizer
+
+
 def _cache_tokens(runner: runners.Runner, gibibytes: float) -> int:
     block_bytes = BLOCK_TOKENS * runners.bytes_per_token(runner)
     if gibibytes * 2**30 < block_bytes:
@@ -84,7 +98,7 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     client = Client(flags.router, access=access)
     model = _load_model(flags, client)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(find_folder(flags.model, None, None))
+    tokenizer = _load_tokenizer(flags)
     defaults = Defaults.read(model.generation_config)
     runner = runners.runner_for(model)
     limits = Limits(_cache_tokens(runner, flags.cache_gib), flags.max_running, flags.max_waiting)
@@ -94,6 +108,8 @@ def serve(
         vocabulary=model.config.vocab_size,
         context=min(limits.cache_tokens, model.config.max_position_embeddings),
         max_sequences=limits.max_running + limits.max_waiting,
+        # Without chunks, the logits of a whole prompt are in memory at once.
+        max_scored=limits.cache_tokens if runner.packs else 2048,
         defaults=defaults,
         draw_seed=functools.partial(secrets.randbits, 64),
     )

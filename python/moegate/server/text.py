@@ -5,7 +5,8 @@ from typing import Any
 
 # How many tokens of a prompt are decoded with the first new one. Some tokenizers drop the space
 # at the start of a text, and others join the bytes of several tokens into one character.
-_CONTEXT_TOKENS = 4
+# The context must start at a whole character, which any four tokens in a row have one of.
+_CONTEXT_TOKENS = range(4, 8)
 
 
 class TextStream:
@@ -16,7 +17,10 @@ class TextStream:
     ) -> None:
         self._tokenizer, self._stops, self._keep_special = tokenizer, stops, keep_special
         # The tokens of the latest text that was complete, and those that have come since.
-        self._context = list(context[-_CONTEXT_TOKENS:])
+        for count in _CONTEXT_TOKENS:
+            self._context = list(context[-count:])
+            if not self._decode(self._context).startswith("\ufffd"):
+                break
         self._pending: list[int] = []
         self._held = ""
         self.stopped = False
