@@ -70,7 +70,10 @@ absl::Status CheckRow(const Backend& backend, const ExpertShape& shape,
 
 absl::Status SelfCheck(Backend& backend, ExpertShape shape, DType request) {
   shape.width = std::min<int64_t>(shape.width, 64);
-  return CheckAgainstReference(backend, {.shape = shape, .request = request});
+  // With so few rows, a GPU runs the batch as a CUDA graph, so that is checked
+  // too.
+  return CheckAgainstReference(backend,
+                               {.shape = shape, .request = request, .rows = 3});
 }
 
 }  // namespace moegate
