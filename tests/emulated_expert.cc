@@ -9,8 +9,7 @@
 //   EMULATED_MEMORY      its memory in bytes
 //   EMULATED_DRIVER      its driver's version
 //   EMULATED_FAULTS      a list such as "mma 32x8=hang,cuBLAS=wrong", of
-//   methods
-//                        that hang, crash, fail or give a wrong answer
+//                        methods that hang, crash, fail or give a wrong answer
 
 #include <unistd.h>
 

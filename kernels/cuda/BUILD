@@ -225,6 +225,7 @@ cc_library(
         "//base:arithmetic",
         "//base:status",
         "//kernels:backend",
+        "//kernels:expert_groups",
         "@env//:absl",
     ],
 )

@@ -17,10 +17,6 @@ constexpr int64_t kAlignment = 256;
 // fewer than 12 other arrays.
 constexpr int64_t kAlignmentSlack = (4 * kEncodings + 12) * kAlignment;
 
-const GpuExpert& ExpertOf(const ExpertGroup& group) {
-  return static_cast<const GpuExpert&>(*group.expert);
-}
-
 class Planner {
  public:
   Planner(const Batch& batch, const ExpertGroups& grouped,

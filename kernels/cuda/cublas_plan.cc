@@ -97,7 +97,7 @@ int64_t MinCublasWorkspaceBytes(const BackendLimits& limits) {
 void AppendCublasCommands(const ExpertGroup& group, const BatchBuffers& buffers,
                           std::span<std::byte> workspace,
                           std::vector<Command>& commands) {
-  const auto& expert = static_cast<const GpuExpert&>(*group.expert);
+  const GpuExpert& expert = ExpertOf(group);
   const int64_t panels =
       std::max(expert.up.matrix.panels, expert.down.matrix.panels);
   const int64_t max_slots = std::min(

@@ -13,6 +13,7 @@
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/layout.h"
 #include "kernels/cuda/methods.h"
+#include "kernels/expert_groups.h"
 
 namespace moegate {
 
@@ -27,6 +28,11 @@ struct GpuExpert final : ResidentExpert {
   // The methods that can run it, indexed by the request's DType.
   std::array<MethodSet, kDTypes.size()> methods;
 };
+
+// The group must be of a batch on the GPU backend.
+inline const GpuExpert& ExpertOf(const ExpertGroup& group) {
+  return static_cast<const GpuExpert&>(*group.expert);
+}
 
 // The device memory that one expert takes.
 int64_t GpuExpertBytes(const ExpertShape& shape);

@@ -78,8 +78,7 @@ absl::Status Lane::Start(const Batch& batch, const MethodTimes& times,
   grouped_.Assign(batch, std::ssize(batch.rows));
   MethodSet allowed = MethodSet().set();
   for (const ExpertGroup& group : grouped_.groups()) {
-    allowed &= static_cast<const GpuExpert&>(*group.expert)
-                   .methods[static_cast<int>(batch.dtype)];
+    allowed &= ExpertOf(group).methods[static_cast<int>(batch.dtype)];
   }
   const std::optional<int> method =
       times.Choose(batch.dtype, allowed, grouped_.groups());

@@ -52,6 +52,16 @@ def _read_pem(path: str | os.PathLike[str]) -> bytes:
     return Path(path).read_bytes()
 
 
+def read_token(file: File) -> str | None:
+    """Returns the token in `file`, or without one that in MOEGATE_TOKEN, if it is set."""
+    token = os.environ.get("MOEGATE_TOKEN") if file is None else Path(file).read_text("utf-8-sig")
+    if token is None:
+        return None
+    if not re.fullmatch("[!-~]+", token.strip()):
+        raise ValueError("a token must be one word of visible ASCII characters")
+    return token.strip()
+
+
 @dataclasses.dataclass(frozen=True)
 class Access:
     """Credentials for a router. Each that is left out comes from its environment variable.
@@ -78,13 +88,8 @@ class Access:
         )
         if (cert is None) != (key is None) or (cert is not None and ca is None):
             raise ValueError("a client certificate needs all of tls_cert, tls_key and tls_ca")
-        file = self._path("token_file")
-        token = (
-            os.environ.get("MOEGATE_TOKEN") if file is None else Path(file).read_text("utf-8-sig")
-        )
-        if token is not None and not re.fullmatch("[!-~]+", token.strip()):
-            raise ValueError("a token must be one word of visible ASCII characters")
-        metadata = () if token is None else (("authorization", "Bearer " + token.strip()),)
+        token = read_token(self._path("token_file"))
+        metadata = () if token is None else (("authorization", "Bearer " + token),)
         options = (
             *_OPTIONS,
             ("grpc.keepalive_time_ms", KEEPALIVE_MS),

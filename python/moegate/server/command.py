@@ -2,13 +2,11 @@
 
 import argparse
 import os
-import re
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from moegate.client.channel import Access, is_loopback
+from moegate.client.channel import Access, is_loopback, read_token
 from moegate.client.errors import MoegateError
 
 
@@ -108,13 +106,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _take_token(file: str | None) -> str | None:
     """Returns the callers' token, and leaves the router's where its client will look."""
-    token = os.environ.pop("MOEGATE_TOKEN", None)
+    token = read_token(file)
+    os.environ.pop("MOEGATE_TOKEN", None)
     if "MOEGATE_ROUTER_TOKEN" in os.environ:
         os.environ["MOEGATE_TOKEN"] = os.environ["MOEGATE_ROUTER_TOKEN"]
-    token = token if file is None else Path(file).read_text("utf-8-sig")
-    if token is not None and not re.fullmatch("[!-~]+", token.strip()):
-        raise ValueError("a token must be one word of visible ASCII characters")
-    return token and token.strip()
+    return token
 
 
 def _bind(address: str) -> socket.socket:

@@ -56,9 +56,8 @@ class ServedModel:
 
     def completions(self, request: CompletionRequest, report: Reporter) -> list[Generation]:
         given: Any = request.prompt
-        prompts = given if given and isinstance(given[0], list) else [given]
-        if isinstance(given, list) and given and isinstance(given[0], str):
-            prompts = given
+        several = isinstance(given, list) and given and not isinstance(given[0], int)
+        prompts = given if several else [given]
         self._check_count(len(prompts) * request.n)
         prompts = [self._encode(p, True) if isinstance(p, str) else p for p in prompts]
         generations = self._generations(request, prompts, request.max_tokens, report)

@@ -78,12 +78,11 @@ def _is_ready(client: Client) -> bool:
 
 def _announce(url: str, model: ServedModel, with_token: bool) -> None:
     question = "Name three moons of Jupiter."
-    path, body = "completions", {"model": model.name, "max_tokens": 40, "prompt": question}
+    body: dict[str, Any] = {"model": model.name, "max_tokens": 40}
     if model.tokenizer.chat_template:
-        path, body["messages"] = (
-            "chat/completions",
-            [{"role": "user", "content": body.pop("prompt")}],
-        )
+        path, body["messages"] = "chat/completions", [{"role": "user", "content": question}]
+    else:
+        path, body["prompt"] = "completions", question
     key = ' -H "Authorization: Bearer $KEY"' * with_token
     print(
         f"Serving {model.name} at {url}/v1, with a context of {model.context} tokens. Try:\n"
