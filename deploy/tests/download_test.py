@@ -19,6 +19,9 @@ COMMIT, NEWER_COMMIT = "1" * 40, "2" * 40
 def checkpoint(value):
     return {
         "config.json": b"{}",
+        "chat_template.jinja": b"{{ messages }}",
+        "merges.txt": b"a b",
+        "tokenizer.model": b"pieces",
         "model.safetensors.index.json": json.dumps(
             {"weight_map": {"a": FIRST, "b": SECOND}}
         ).encode(),

@@ -29,12 +29,14 @@ MANIFEST = ".manifest"
 LOCK = ".lock"
 # Where huggingface_hub keeps partial files, and a record of each whole one.
 HUB_RECORDS = ".cache/huggingface/download"
+# How the names end of what the front end's tokenizer may need besides JSON.
+TOKENIZER_FILES = (".jinja", ".model", "merges.txt")
 
 
 def is_wanted(name: str) -> bool:
     """Some models also hold their weights in other layouts, in folders or as consolidated*."""
     is_other_layout = "/" in name or name.startswith("consolidated")
-    return name.endswith((".json", ".safetensors")) and not is_other_layout
+    return name.endswith((".json", ".safetensors", *TOKENIZER_FILES)) and not is_other_layout
 
 
 def write_atomically(path: Path, text: str) -> None:
