@@ -4,7 +4,10 @@ exports_files(["environment.yml"])
 
 filegroup(
     name = "files",
-    srcs = ["Dockerfile"] + glob([
+    srcs = [
+        "Dockerfile",
+        "serve_health.py",
+    ] + glob([
         "compose*.yaml",
         "grafana/**",
         "helm/**",

@@ -1,4 +1,5 @@
 # A router and two shards of two replicas on the demo model, with Prometheus and Grafana.
+# MODEL_DIR names a checkpoint's folder to serve in place of the demo model.
 # Only loopback ports are published, and the containers' own network is trusted.
 name: moegate
 
@@ -15,7 +16,7 @@ x-server: &server
   <<: *moegate
   environment:
     MOEGATE_INSECURE: "true"
-  volumes: [model:/model:ro]
+  volumes: ["${MODEL_DIR:-model}:/model:ro"]
   depends_on:
     model: {condition: service_completed_successfully}
   restart: unless-stopped
@@ -47,6 +48,26 @@ services:
     <<: *server
     command: [router, --experts, "expert-0:7070,expert-1:7070"]
     ports: ["127.0.0.1:7070:7070", "127.0.0.1:7071:7071"]
+
+  # The OpenAI endpoint. The demo model is no language model, so this needs another:
+  # MODEL_DIR=/srv/qwen3 docker compose --profile serve up
+  serve:
+    <<: *server
+    profiles: [serve]
+    image: moegate:serve
+    pull_policy: build
+    build:
+      context: .
+      target: serve
+      additional_contexts: {wheel: ../dist}
+    # With no API key, it answers only to an IP address, to localhost and to the name allowed here.
+    command: [serve, /model, --router, "router:7070", --listen, "0.0.0.0:8000", --insecure,
+              --allow-host, serve, --name, "${MODEL_NAME:-moegate}"]
+    environment: {}
+    tmpfs: [/tmp]
+    depends_on:
+      router: {condition: service_healthy}
+    ports: ["127.0.0.1:8000:8000"]
 
   # Skewed calls, to give the dashboard something to show: docker compose run --rm load
   load:

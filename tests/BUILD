@@ -1,6 +1,10 @@
 load("//tools/bazel:python.bzl", "pytest_test")
 
-exports_files(["cluster.py"])
+exports_files([
+    "cluster.py",
+    "families.py",
+    "serving.py",
+])
 
 filegroup(
     name = "support",

@@ -15,3 +15,14 @@ scrape_configs:
         refresh_interval: 5s
     relabel_configs:
       - {target_label: pool, replacement: demo}
+
+  # It has no targets unless the `serve` profile is on. A front end that has an API key also needs
+  # `authorization: {credentials_file: FILE}`, and with TLS, `scheme` and `tls_config`.
+  - job_name: moegate-serve
+    dns_sd_configs:
+      - names: [serve]
+        type: A
+        port: 8000
+        refresh_interval: 15s
+    relabel_configs:
+      - {target_label: pool, replacement: demo}

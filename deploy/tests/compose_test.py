@@ -1,34 +1,26 @@
 """The Compose file's own commands, with a real Prometheus watching them."""
 
-import json
-import os
-import re
-import shutil
 import signal
-import urllib.parse
-from pathlib import Path
 
 import pytest
 import torch
 
 import moegate
-from deploy.tests.containers import TOOLS, image, run
-from tests.cluster import eventually, http_get
-
-DEPLOY = Path("deploy/compose.yaml").resolve().parent
-HEALTH_CHECK = json.loads(image("cpu")["HEALTHCHECK"].split(" CMD ")[1])
-ENTRY = json.loads(image("cpu")["ENTRYPOINT"])
-
-needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
-
-
-def services(*files):
-    flags = [part for file in files for part in ("-f", DEPLOY / file)]
-    environment = os.environ | {"HOME": os.environ["TEST_TMPDIR"]}
-    config = run(
-        "docker-compose", *flags, "--profile", "load", "config", "--format", "json", env=environment
-    )
-    return json.loads(config)["services"]
+from deploy.tests.compose import (
+    DEPLOY,
+    command,
+    create,
+    dashboard_queries,
+    fetch,
+    needs_promtool,
+    panel_values,
+    query,
+    services,
+    start_pool,
+    start_prometheus,
+)
+from deploy.tests.containers import run
+from tests.cluster import eventually
 
 
 def test_ports_are_published_on_loopback_only():
@@ -41,7 +33,7 @@ def test_ports_are_published_on_loopback_only():
 def test_our_containers_have_an_init_and_an_image_that_was_just_built():
     config = services("compose.yaml", "compose.gpu.yaml").values()
     ours = [service for service in config if service["image"].startswith("moegate:")]
-    assert [service.get("init") for service in ours] == [True] * 5
+    assert [service.get("init") for service in ours] == [True] * 6
     built = {service["image"] for service in ours if service["pull_policy"] == "build"}
     pulled = {service["image"] for service in ours if service["pull_policy"] != "never"} - built
     assert (built, pulled) == ({service["image"] for service in ours}, set())
@@ -65,48 +57,8 @@ def test_the_rules_pass_promtool():
 def stack(network):
     """By service, its containers. Grafana is not run."""
     config = services("compose.yaml")
-
-    def create(name, **more):
-        for volume in config[name].get("volumes", []):
-            source = network.folder / volume["source"]
-            source.mkdir(exist_ok=True)
-            more[volume["target"]] = source, not volume.get("read_only")
-        return network.container(config[name].get("environment", {}), more)
-
-    assert create("model").execute(ENTRY + config["model"]["command"]).returncode == 0
-    made = {
-        name: [
-            create(name).start(ENTRY + config[name]["command"])
-            for _ in range(config[name].get("deploy", {}).get("replicas", 1))
-        ]
-        for name in ("router", "expert-0", "expert-1")
-    }
-    network.name(made)
-    for containers in made.values():
-        eventually(lambda all_=containers: all(each.passes(HEALTH_CHECK) for each in all_))
-    assert made["router"][0].passes(["moegate", "status", "--wait", "20"])
-
-    prometheus = create("prometheus", **{"/bin/prometheus": (TOOLS / "bin/prometheus", False)})
-    made["prometheus"] = [prometheus.start(["/bin/prometheus", *config["prometheus"]["command"]])]
-    made["load"] = create("load"), ENTRY + config["load"]["command"]
-    return made
-
-
-def fetch(container, port, path):
-    try:
-        return http_get(f"http://{container.address}:{port}{path}").decode()
-    except OSError:
-        assert container.process.poll() is None, container.log()
-        return None
-
-
-def query(stack, expression):
-    reply = fetch(
-        stack["prometheus"][0],
-        9090,
-        "/api/v1/query?" + urllib.parse.urlencode({"query": expression}),
-    )
-    return json.loads(reply)["data"]["result"] if reply else []
+    made = start_pool(network, config) | start_prometheus(network, config)
+    return made | {"load": (create(network, config["load"]), command(config["load"]))}
 
 
 @needs_promtool
@@ -139,24 +91,17 @@ def test_prometheus_counts_what_was_sent(stack):
 
 
 def test_every_query_of_the_dashboard_has_data(stack):
-    load, command = stack["load"]
-    load.start(command)
+    load, arguments = stack["load"]
+    load.start(arguments)
     client = moegate.Client(stack["router"][0].address + ":7070")
     x = torch.randn(64, client.describe().hidden_size)
-    dashboard = json.loads((DEPLOY / "grafana/dashboards/moegate.json").read_text())
-    metric, label = re.fullmatch(
-        r"label_values\((\w+), (\w+)\)", dashboard["templating"]["list"][1]["query"]
-    ).groups()
-    pool = query(stack, metric)[0]["metric"][label]
 
     def has_data(expression):
         client.forward(0, x)  # through the gate, unlike the load
-        series = query(stack, expression.replace("$pool", pool).replace("$__rate_interval", "20s"))
-        return any(each["value"][1] != "NaN" for each in series)
+        return panel_values(stack, expression)
 
-    for panel in dashboard["panels"]:
-        for target in panel["targets"]:
-            eventually(lambda expression=target["expr"]: has_data(expression))
+    for expression in dashboard_queries(front_end=False):
+        eventually(lambda expression=expression: has_data(expression))
     assert load.process.poll() is None, load.log()
     load.signal(signal.SIGKILL)
 

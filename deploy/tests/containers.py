@@ -5,10 +5,13 @@ The test itself must be in a user and network namespace of its own, with no way 
 
 import contextlib
 import itertools
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -32,6 +35,10 @@ def image(stage):
     return dict(re.findall(r"^(ENV|USER|ENTRYPOINT|HEALTHCHECK) (.*)", text, re.M))
 
 
+def health_check(stage):
+    return json.loads(image(stage)["HEALTHCHECK"].split(" CMD ")[1])
+
+
 def c_library(program):
     """bubblewrap's flags for a root that has only what `program` takes from the host."""
     files = re.findall(r"\s(/(?:usr/)?lib\S+) \(0x", run("ldd", program))
@@ -42,10 +49,34 @@ def c_library(program):
     return [part for file in files for part in ("--ro-bind", file, file)]
 
 
-class Container:
-    """It has an address and a root of its own, and runs commands as the CPU image would."""
+def python_files(folder):
+    """bubblewrap's flags for what the serve image adds: Python, and the wheel's `moegate` command.
 
-    def __init__(self, network, number, environment, mounts):
+    The test's own Python stands in for them, with the package's sources.
+    """
+    shutil.copytree("python/moegate", folder / "moegate")
+    (folder / "bin").mkdir()
+    (folder / "bin/python3").symlink_to(sys.executable)
+    (folder / "bin/moegate").write_text(
+        f"#!{sys.executable}\n"
+        "import os, runpy, sys\n"
+        "if sys.argv[1] != 'serve':\n"
+        "    os.execv('/opt/moegate/bin/moegate', sys.argv)\n"
+        "sys.path[0] = '/usr/local'\n"
+        "runpy.run_module('moegate', run_name='__main__')\n"
+    )
+    (folder / "bin/moegate").chmod(0o755)
+    flags = [*c_library(sys.executable), "--ro-bind", folder, "/usr/local"]
+    for path in (sys.prefix, sys.base_prefix, "/sys"):
+        flags += ["--ro-bind", path, path]
+    flags += ["--ro-bind", Path("deploy/serve_health.py").resolve(), "/serve_health.py"]
+    return [*flags, "--setenv", "PATH", "/usr/local/bin"]
+
+
+class Container:
+    """It has an address and a root of its own, and runs commands as the image of `stage` would."""
+
+    def __init__(self, network, number, environment, mounts, stage):
         self.address = f"10.77.0.{number}"
         self._network, self._log, self.process = network, network.folder / f"{number}.log", None
         self._holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
@@ -56,8 +87,8 @@ class Container:
         setup = f"link set lo up\naddress add {self.address}/24 dev eth0\nlink set eth0 up\n"
         run(*self._enter, "ip", "-batch", "-", input=setup)
 
-        stage = image("cpu")
-        user, group = stage["USER"].split(":")
+        instructions = image(stage)
+        user, group = instructions["USER"].split(":")
         self._enter += [
             "bwrap",
             "--die-with-parent",
@@ -68,8 +99,10 @@ class Container:
             group,
         ]
         self._enter += [*network.root, "--ro-bind", "/proc", "/proc", "--dev", "/dev", "--clearenv"]
+        if stage == "serve":
+            self._enter += python_files(network.folder / f"{number}-python")
         for name, value in (
-            dict(pair.split("=") for pair in stage["ENV"].split()) | environment
+            dict(pair.split("=") for pair in instructions["ENV"].split()) | environment
         ).items():
             self._enter += ["--setenv", name, value]
         for target, (source, writable) in mounts.items():
@@ -134,8 +167,8 @@ class Network(contextlib.ExitStack):
         self.callback(process.wait)
         self.callback(process.kill)
 
-    def container(self, environment, mounts):
-        made = Container(self, next(self._numbers), environment, mounts)
+    def container(self, environment, mounts, stage="cpu"):
+        made = Container(self, next(self._numbers), environment, mounts, stage)
         self.callback(made.remove)
         return made
 

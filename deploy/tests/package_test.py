@@ -43,6 +43,13 @@ def test_every_part_has_one_version(package):
     assert chart["version"] == chart["appVersion"] == version
 
 
-def test_both_images_run_alike_and_not_as_root():
+def test_the_servers_images_run_alike_and_none_as_root():
     assert image("cpu") == image("cuda")
     assert int(image("cpu")["USER"].split(":")[0]) > 0
+    assert image("serve")["USER"] == image("cpu")["USER"]
+
+
+def test_the_default_image_is_the_small_one():
+    last = Path("deploy/Dockerfile").read_text().rpartition("\nFROM ")[2]
+    assert last.startswith("debian:12-slim AS cpu\n")
+    assert set(re.findall(r"from=(\w+)", last)) == {"files"}
