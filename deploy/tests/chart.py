@@ -16,9 +16,9 @@ def helm(*arguments, values):
     )
 
 
-def render(values):
+def render(values, release="pool"):
     documents = filter(
-        None, yaml.safe_load_all(helm("template", "pool", "--kube-version", "1.34", values=values))
+        None, yaml.safe_load_all(helm("template", release, "--kube-version", "1.34", values=values))
     )
     return {(each["kind"], each["metadata"]["name"]): each for each in documents}
 

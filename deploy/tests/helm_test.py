@@ -1,8 +1,12 @@
 """The chart on a real API server. A small kubelet here runs its pods' commands and probes."""
 
 import base64
+import http.client
 import json
 import os
+import signal
+import socket
+import ssl
 import subprocess
 import time
 
@@ -10,8 +14,9 @@ import pytest
 import yaml
 
 from deploy.tests.chart import helm, pod_specs, render
-from deploy.tests.containers import GATEWAY, run
+from deploy.tests.containers import GATEWAY, health_check, run
 from tests.cluster import eventually, http_get
+from tests.serving import save_chat_model
 
 DOMAIN = "ml.svc.cluster.local"
 VALUES = {
@@ -43,9 +48,11 @@ EVERYTHING = {
         },
     },
     "tls": {"existingSecret": "ours", "existingTokenSecret": "tokens"},
+    "serve": {"enabled": True, "device": "cuda"},
     "serviceMonitor": {"enabled": True},
-    "networkPolicy": {"callers": None, "scrapers": []},
+    "networkPolicy": {"callers": None, "serveCallers": None, "scrapers": []},
 }
+FRONT_END = {"serve": {"enabled": True}, "model": {"download": {"id": "a/b"}}}
 
 
 def kubectl(*arguments, **options):
@@ -102,6 +109,22 @@ def api(network, package):
     kubectl("label", "namespace", "ml", "pod-security.kubernetes.io/warn=restricted")
 
 
+def call(container, path, *, host=None, tls=None, key=None, body=None):
+    """Returns the status and text of a front end's answer. `host` is the name that is asked for."""
+    host = host or container.address
+    connection = http.client.HTTPConnection(host, 8000)
+    connection.sock = socket.create_connection((container.address, 8000), timeout=120)
+    try:
+        if tls:
+            connection.sock = tls.wrap_socket(connection.sock, server_hostname=host)
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode()
+    finally:
+        connection.close()
+
+
 class Pod:
     def __init__(self, network, name, template, secrets):
         self.name, self.labels, spec = name, template["metadata"]["labels"], template["spec"]
@@ -109,6 +132,8 @@ class Pod:
         for volume in spec["volumes"]:
             folder = volumes[volume["name"]] = network.folder / f"{name}-{volume['name']}"
             folder.mkdir(exist_ok=True)
+            if "hostPath" in volume:
+                volumes[volume["name"]] = volume["hostPath"]["path"]
             if secret := volume.get("secret"):
                 data = secrets[secret["secretName"]]
                 for item in secret.get("items", [{"key": key, "path": key} for key in data]):
@@ -119,14 +144,29 @@ class Pod:
                 m["mountPath"]: (volumes[m["name"]], not m.get("readOnly"))
                 for m in container["volumeMounts"]
             }
-            return network.container(
-                {each["name"]: each["value"] for each in container.get("env", [])}, mounts
-            )
+            environment = {each["name"]: each["value"] for each in container.get("env", [])}
+            return network.container(environment, mounts, container["image"].partition(":")[2])
 
         for first in spec.get("initContainers", []):
-            assert create(first).execute(["moegate", *first["args"]]).returncode == 0
+            result = create(first).execute(["moegate", *first["args"]])
+            assert result.returncode == 0, result.stderr
         (self.spec,) = spec["containers"]
         self.container = create(self.spec).start(["moegate", *self.spec["args"]])
+
+    def passes(self, probe):
+        if "exec" in probe:
+            return self.container.passes(probe["exec"]["command"])
+        assert self.container.process.poll() is None, self.container.log()
+        request = probe.get("httpGet") or probe["tcpSocket"]
+        try:
+            socket.create_connection((self.container.address, request["port"])).close()
+            if "tcpSocket" in probe:
+                return True
+            # The kubelet does not verify certificates.
+            tls = ssl._create_unverified_context() if request["scheme"] == "HTTPS" else None
+            return call(self.container, request["path"], tls=tls)[0] == 200
+        except ConnectionError:
+            return False
 
     def is_ready(self):
         probes = [
@@ -134,15 +174,15 @@ class Pod:
             for kind in ("startupProbe", "livenessProbe", "readinessProbe")
             if kind in self.spec
         ]
-        return all(self.container.passes(probe["exec"]["command"]) for probe in probes)
+        return all(map(self.passes, probes))
 
 
 class Kubelet:
     def __init__(self, network):
         self._network, self.pods = network, {}
 
-    def reconcile(self):
-        """Starts and stops pods until they match the API server's objects."""
+    def reconcile(self, get=get):
+        """Starts and stops pods until they match the objects, by default the API server's."""
         secrets = {each["metadata"]["name"]: each["data"] for each in get("secrets")}
         wanted = {
             f"{each['metadata']['name']}-{index}": each["spec"]["template"]
@@ -153,7 +193,7 @@ class Kubelet:
             self.pods[name] = Pod(self._network, name, wanted[name], secrets)
         leaving = [self.pods.pop(name) for name in self.pods.keys() - wanted.keys()]
         for pod in self.pods.values():
-            eventually(pod.is_ready)
+            eventually(pod.is_ready, timeout=120)
         # A leaving pod gets its signal while DNS still names it, which is the harder order.
         for pod in leaving:
             assert pod.container.stop() == 0, pod.container.log()
@@ -171,7 +211,7 @@ class Kubelet:
 
 
 def test_every_option_is_accepted_by_the_api_server_and_the_restricted_policy(api):
-    for values in ({}, VALUES, EVERYTHING, {"tls": {"enabled": False}}):
+    for values in ({}, VALUES, EVERYTHING, FRONT_END, FRONT_END | {"tls": {"enabled": False}}):
         helm("lint", "--strict", "--kube-version", "1.34", values=values)
         # A ServiceMonitor's kind comes with the Prometheus operator.
         objects = [each for (kind, _), each in render(values).items() if kind != "ServiceMonitor"]
@@ -287,7 +327,7 @@ def test_a_generated_certificate_takes_names_and_addresses():
 
 
 def test_each_shard_may_lose_one_pod_at_a_time():
-    objects = render(VALUES)
+    objects = render(VALUES | FRONT_END)
     for (kind, name), each in objects.items():
         if kind in ("Deployment", "StatefulSet") and "balancer" not in name:
             budget = objects["PodDisruptionBudget", name]["spec"]
@@ -369,3 +409,125 @@ def test_a_group_scales_up_and_down_under_load(api, network):
         assert all(
             json.loads(line)["level"] != "error" for line in pod.container.log().splitlines()
         )
+
+
+def test_the_front_end_is_off_by_default_and_needs_a_language_model():
+    assert not any(name.endswith("-serve") for _, name in render({}))
+    with pytest.raises(AssertionError, match=r"needs model\.volume or model\.download\.id"):
+        render({"serve": {"enabled": True}})
+
+
+def test_the_front_ends_pod_on_a_gpu():
+    pod = pod_specs(EVERYTHING)["pool-moegate-serve"]
+    (container,) = pod["containers"]
+    assert container["image"] == "moegate:serve"
+    assert {"/model/a b", "--device=cuda", "--name=a/b"} <= set(container["args"])
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    (tokens,) = [each["secret"] for each in pod["volumes"] if each["name"] == "tokens"]
+    assert {item["key"] for item in tokens["items"]} == {"api-key", "token"}
+    pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["terminationGracePeriodSeconds"] > pause + 20
+
+
+def test_only_the_front_ends_callers_and_scrapers_reach_it():
+    def policy(callers, scrapers):
+        peers = {"serveCallers": callers, "scrapers": scrapers}
+        objects = render(FRONT_END | {"networkPolicy": peers})
+        spec = objects["NetworkPolicy", "pool-moegate-serve"]["spec"]
+        selector = objects["Deployment", "pool-moegate-serve"]["spec"]["selector"]
+        assert (spec["podSelector"], spec["policyTypes"]) == (selector, ["Ingress"])
+        return spec.get("ingress")
+
+    caller, scraper = ({"podSelector": {"matchLabels": {"app": app}}} for app in ("a", "b"))
+    assert policy([caller], [scraper]) == [{"ports": [{"port": 8000}], "from": [caller, scraper]}]
+    assert policy([], []) is None
+
+
+class FrontEnd:
+    """A rendered release that is running on a tiny chat model."""
+
+    def __init__(self, network, release, **values):
+        save_chat_model(network.folder / release / "tiny")
+        origins = ["https://a.example", "https://b.example"]
+        values |= {
+            "model": {
+                "volume": {"hostPath": {"path": str(network.folder / release)}},
+                "path": "tiny",
+            },
+            "router": {"replicas": 1},
+            "groups": {"cpu": {"shards": 1, "replicas": 1}},
+            "serve": {"enabled": True, "settings": {"cache-gib": 0.01, "allow-origin": origins}},
+            "serviceMonitor": {"enabled": True},
+        }
+        self.release, self.name = release, f"{release}-moegate-serve"
+        self.objects, kubelet = render(values, release), Kubelet(network)
+        # This kubelet waits for each init container, so the pool must come first.
+        pool = [each for (_, name), each in self.objects.items() if name != self.name]
+        for objects in (pool, self.objects.values()):
+            kubelet.reconcile(
+                lambda kinds, all_=objects: [
+                    each for each in all_ if each["kind"].lower() + "s" in kinds.split(",")
+                ]
+            )
+        self.pod = kubelet.pods[f"{self.name}-0"]
+        spec = self.objects["Deployment", self.name]["spec"]["template"]["spec"]
+        assert [each["args"][0] for each in spec["initContainers"]] == ["status"]
+        assert {f"--allow-origin={each}" for each in origins} <= set(self.pod.spec["args"])
+        self.expert = kubelet.pods[f"{release}-moegate-cpu-0-0"].container
+        self.hosts = [self.name + end for end in ("", ".ml", ".ml.svc", f".{DOMAIN}")]
+
+    def secret(self, name, key):
+        return base64.b64decode(self.objects["Secret", name]["data"][key]).decode()
+
+    def chat(self, **options):
+        """Returns the status."""
+        messages = [{"role": "user", "content": "Hello"}]
+        body = {"model": self.release, "messages": messages, "max_tokens": 3}
+        return call(self.pod.container, "/v1/chat/completions", body=body, **options)[0]
+
+    def scrape(self):
+        """Does what the ServiceMonitor asks of Prometheus."""
+        monitor = self.objects["ServiceMonitor", f"{self.release}-moegate"]["spec"]
+        service = self.objects["Service", self.name]
+        assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+        (port,) = service["spec"]["ports"]
+        (endpoint,) = [each for each in monitor["endpoints"] if each["port"] == port["name"]]
+        assert endpoint["relabelings"] == monitor["endpoints"][0]["relabelings"]
+        options = {}
+        if endpoint.get("scheme") == "https":
+            authority = self.secret(**endpoint["tlsConfig"]["ca"]["secret"])
+            options["tls"] = ssl.create_default_context(cadata=authority)
+            options["host"] = endpoint["tlsConfig"]["serverName"]
+        if "authorization" in endpoint:
+            options["key"] = self.secret(**endpoint["authorization"]["credentials"])
+        return call(self.pod.container, "/metrics", **options)[1]
+
+
+def test_the_front_end_takes_only_its_own_key_and_outlives_a_lost_expert(network):
+    front = FrontEnd(network, "closed")
+    container = front.pod.container
+    tls = ssl.create_default_context(cadata=front.secret("closed-moegate-tls", "ca.crt"))
+    key, token = (front.secret("closed-moegate-tokens", name) for name in ("api-key", "token"))
+    for host in (*front.hosts, "localhost"):
+        assert front.chat(host=host, tls=tls, key=key) == 200
+    for wrong in (None, token):
+        assert front.chat(host=front.name, tls=tls, key=wrong) == 401
+    assert call(container, "/metrics", host=front.name, tls=tls)[0] == 401
+    assert "moegate_serve_time_to_first_token_seconds_count 5.0" in front.scrape()
+    status = ["moegate", "status", f"--router=closed-moegate.{DOMAIN}:7070"]
+    assert "UNAUTHENTICATED" in container.execute([*status, "--token-file=/tokens/api-key"]).stderr
+    assert container.passes(health_check("serve"))
+
+    front.expert.signal(signal.SIGKILL)
+    eventually(lambda: not front.pod.passes(front.pod.spec["readinessProbe"]))
+    assert not container.passes(health_check("serve"))
+    assert front.pod.passes(front.pod.spec["livenessProbe"])
+    assert container.stop() == 0, container.log()
+
+
+def test_without_tls_the_front_end_answers_only_to_its_own_names(network):
+    front = FrontEnd(network, "open", tls={"enabled": False})
+    assert [front.chat(host=host) for host in front.hosts] == [200] * 4
+    assert front.chat(host="other.example") == 403
+    assert "moegate_serve_time_to_first_token_seconds_count 4.0" in front.scrape()

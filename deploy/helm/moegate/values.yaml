@@ -4,6 +4,7 @@ image:
   # A tag may carry a digest, as in cpu@sha256:DIGEST.
   cpuTag: cpu
   cudaTag: cuda
+  serveTag: serve
   # By default Always, because a tag can be pushed again. It is IfNotPresent with a digest, and for
   # a repository with no slash, which is taken for an image that was loaded onto the nodes.
   pullPolicy: ""
@@ -61,20 +62,38 @@ balancer:
   resources: {requests: {cpu: 100m, memory: 128Mi}}
   pod: {}
 
+# The front end: an OpenAI-compatible endpoint on port 8000, which calls the routers.
+# It needs a language model, so set model.volume or model.download.
+serve:
+  enabled: false
+  replicas: 1
+  serviceType: ClusterIP
+  # Where attention runs: cpu, or cuda for one GPU a pod.
+  device: cpu
+  # A list repeats its flag. `name` is by default model.download.id, or else the release's name.
+  settings: {}
+  # It holds the weights that are not experts, and a KV cache of 2 GiB unless `cache-gib` is set.
+  resources: {requests: {cpu: "2", memory: 8Gi}}
+  pod: {}
+
 tls:
   # Without it there are no tokens either, and whoever can reach a pod can use it.
   enabled: true
   # A secret with tls.crt, tls.key and ca.crt, as cert-manager writes. By default one is generated.
   existingSecret: ""
-  # More names or addresses for a generated certificate, by which callers reach the routers.
+  # More names or addresses for a generated certificate, by which callers reach the routers or the
+  # front end.
   extraNames: []
-  # A secret with token, expert-token and admin-token. By default one is generated.
+  # A secret with token, expert-token and admin-token, and api-key for the front end. By default one
+  # is generated.
   existingTokenSecret: ""
 
 networkPolicy:
   enabled: true
-  # Lists of NetworkPolicy peers: who may call the routers, and who may read metrics.
+  # Lists of NetworkPolicy peers: who may call the routers, who may call the front end, and who may
+  # read metrics. The front end has one port for both, so scrapers can reach its API too.
   callers: [{podSelector: {}}]
+  serveCallers: [{podSelector: {}}]
   scrapers:
     - podSelector: {}
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}

@@ -9,6 +9,13 @@
 {{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end }}
 
+{{/* The names by which the cluster's pods reach the front end, as JSON. */}}
+{{- define "moegate.serveNames" -}}
+{{- $name := printf "%s-serve" (include "moegate.name" .) }}
+{{- $inNamespace := printf "%s.%s" $name .Release.Namespace }}
+{{- toJson (list $name $inNamespace (printf "%s.svc" $inNamespace) (printf "%s.%s" $name (include "moegate.domain" .))) }}
+{{- end }}
+
 {{/* Takes (list $ component). */}}
 {{- define "moegate.labels" -}}
 app.kubernetes.io/name: moegate

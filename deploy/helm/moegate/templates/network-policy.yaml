@@ -18,4 +18,19 @@ spec:
     - {ports: [{port: 7071}], from: {{ toJson . }}}
     {{- end }}
 {{- end }}
+{{- if .Values.serve.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "moegate.name" . }}-serve
+spec:
+  podSelector:
+    matchLabels: {{- include "moegate.labels" (list . "serve") | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with concat (.Values.networkPolicy.serveCallers | default list) (.Values.networkPolicy.scrapers | default list) }}
+  ingress:
+    - {ports: [{port: 8000}], from: {{ toJson . }}}
+  {{- end }}
+{{- end }}
 {{- end }}

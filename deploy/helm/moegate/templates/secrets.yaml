@@ -5,6 +5,7 @@
 {{- $domain := include "moegate.domain" . }}
 {{- $names := (list $name (printf "%s.%s" $name .Release.Namespace) (printf "%s.%s.svc" $name .Release.Namespace)
       (printf "*.%s" $domain) (printf "*.%s-routers.%s" $name $domain) "localhost") }}
+{{- if .Values.serve.enabled }}{{ $names = concat $names (include "moegate.serveNames" . | fromJsonArray) }}{{ end }}
 {{- $addresses := list "127.0.0.1" }}
 {{- range $tls.extraNames }}
 {{- if regexMatch "^[0-9.]+$|:" . }}{{ $addresses = append $addresses . }}{{ else }}{{ $names = append $names . }}{{ end }}
@@ -43,7 +44,7 @@ kind: Secret
 metadata:
   name: {{ $name }}-tokens
 data:
-  {{- range list "token" "expert-token" "admin-token" }}
+  {{- range list "token" "expert-token" "admin-token" "api-key" }}
   {{ . }}: {{ get $old . | default (randAlphaNum 43 | b64enc) }}
   {{- end }}
 {{- end }}
