@@ -118,6 +118,16 @@ pytest_test(
 ]]
 
 pytest_test(
+    name = "lm_eval_test",
+    size = "medium",
+    data = [
+        "families.py",
+        "serving.py",
+        ":support",
+    ],
+)
+
+pytest_test(
     name = "pretrained_test",
     size = "large",
     data = [
@@ -144,6 +154,7 @@ test_suite(
         ":encoder_decoder_test",
         ":from_pretrained_test",
         ":generation_test",
+        ":lm_eval_test",
         ":loading_test",
         ":pretrained_test",
         ":serve_scheduler_test",
