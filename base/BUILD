@@ -171,5 +171,14 @@ cc_library(
     name = "stop_signal",
     srcs = ["stop_signal.cc"],
     hdrs = ["stop_signal.h"],
+    deps = [
+        ":stop_request",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "stop_request",
+    hdrs = ["stop_request.h"],
     deps = ["@env//:absl"],
 )

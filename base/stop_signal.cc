@@ -55,9 +55,4 @@ absl::Status StopSignal::LimitShutdown(absl::Status outcome) {
   return outcome;
 }
 
-absl::Status StopSignal::Check() const {
-  return Wait(absl::ZeroDuration()) ? absl::CancelledError("interrupted")
-                                    : absl::OkStatus();
-}
-
 }  // namespace moegate

@@ -3,22 +3,21 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/stop_request.h"
 
 namespace moegate {
 
 // Turns SIGINT and SIGTERM into a request to stop. Create it before any thread,
 // since threads inherit the blocking of those signals.
-class StopSignal {
+class StopSignal final : public StopRequest {
  public:
   StopSignal();
   StopSignal(const StopSignal&) = delete;
   StopSignal& operator=(const StopSignal&) = delete;
-  ~StopSignal();
+  ~StopSignal() override;
 
-  // Waits up to `timeout` for a stop request, and returns whether there is one.
-  bool Wait(absl::Duration timeout = absl::InfiniteDuration()) const;
-  // Returns CANCELLED once a stop has been requested.
-  absl::Status Check() const;
+  bool Wait(absl::Duration timeout) const override;
+  void Wait() const { Wait(absl::InfiniteDuration()); }
   // Discards the stop request, so that Wait() waits for another. There must be
   // one.
   void Clear() const;

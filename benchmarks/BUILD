@@ -25,6 +25,7 @@ cc_binary(
         "//kernels:reference",
         "//kernels:self_check",
         "//kernels:synthetic",
+        "//kernels/cpu:instruction_sets",
         "//kernels/cpu:lanes",
         "//kernels/cpu:memory",
         "//kernels/cpu:panel_kernels",
@@ -89,6 +90,7 @@ python_program(
     command = "benchmarks/%s.py" % name,
     data = [
         name + ".py",
+        "llama_cpp.py",
         "pool_models.py",
         "suite/report.py",
         "//tests:support",
@@ -98,6 +100,7 @@ python_program(
     "client_benchmark",
     "generation_benchmark",
     "glam_benchmark",
+    "serve_benchmark",
 ]]
 
 python_program(

@@ -3,7 +3,8 @@
 The experts cost almost nothing. The bare call sends the same request as prebuilt messages, and
 reads the reply without making a tensor. The two kinds of call alternate.
 
-It also measures the time per call of an AsyncClient that many tasks share.
+It also measures the time per call of an AsyncClient that many tasks share, and of a pool in
+the same process.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import queue
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -73,11 +75,20 @@ async def concurrent_microseconds(router: Server, count: int, tasks: int, calls:
     return statistics.median(samples[1:])  # The first round opens the streams.
 
 
+def in_process_microseconds(model: OwnModel) -> float:
+    x = tokens(1, HIDDEN, dtype=torch.bfloat16)
+    with moegate.up(model.folder, devices="cpu") as client:
+        return 1e3 * statistics.median(
+            timeit.repeat(lambda: client.forward("0", x).output, number=1000, repeat=9)
+        )
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Cluster() as cluster:
         model = OwnModel(
             Path(folder), experts=2, top_k=1, hidden=HIDDEN, width=2, dtype=torch.bfloat16
         )
+        print(f"4 KiB through moegate.up: {in_process_microseconds(model):.0f} us")
         router = cluster.serve(model)
         bare, ours = median_microseconds(router, 1, 5000)
         print(f"4 KiB:  bare {bare:.0f} us, Client {ours:.0f} us: {ours - bare:+.0f} us")

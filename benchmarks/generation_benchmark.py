@@ -1,4 +1,4 @@
-"""Times greedy generation in bf16 with remote experts, and with the whole model run locally.
+"""Times greedy generation in bf16 on `moegate.up`, through a router, and with the local model.
 
 The client, router and service share this machine's cores. Remote and local runs alternate, and the
 local model is timed with each of transformers' two CPU implementations of experts. Finally the
@@ -43,27 +43,25 @@ def main() -> None:
     with Cluster() as cluster:
         up = cluster.start("up", arguments.model, "--devices", "cpu")
         remote = moegate.from_pretrained(arguments.model, up.address, dtype=torch.bfloat16)
+        pool = moegate.up(arguments.model, devices="cpu")
+        models = {"up": moegate.from_pretrained(arguments.model, pool, dtype=torch.bfloat16)}
+        models |= {"router": remote, "eager": local, "grouped_mm": local}
         print(f"{torch.get_num_threads()} threads; median tokens/s")
-        print("batch   moegate     eager  grouped_mm  speed-up")
+        print("batch", *(f"{variant:>10}" for variant in models), "speed-ups")
         for size in arguments.batches:
             prompts = [
                 f"Here is what everyone should know about {TOPICS[i % 8]}:" for i in range(size)
             ]
             batch = tokenizer(prompts, return_tensors="pt", padding=True)
-            rates: dict[str, list[float]] = {"moegate": [], "eager": [], "grouped_mm": []}
+            rates: dict[str, list[float]] = {variant: [] for variant in models}
             for _ in range(1 + ROUNDS):
-                for variant, samples in rates.items():
-                    if variant != "moegate":
+                for variant, model in models.items():
+                    if model is local:
                         local.set_experts_implementation(variant)
-                    samples.append(
-                        tokens_per_second(remote if variant == "moegate" else local, batch)
-                    )
-            ours, eager, grouped = (statistics.median(samples[1:]) for samples in rates.values())
-            speedup = ours / max(eager, grouped)
-            print(
-                f"{size:5} {ours:9.1f} {eager:9.1f} {grouped:11.1f} {speedup:8.2f}x",
-                flush=True,
-            )
+                    rates[variant].append(tokens_per_second(model, batch))
+            medians = [statistics.median(samples[1:]) for samples in rates.values()]
+            speedups = (f"{rate / max(medians[2:]):.2f}x" for rate in medians[:2])
+            print(f"{size:5}", *(f"{rate:10.1f}" for rate in medians), *speedups, flush=True)
         for dtype in ("bfloat16", "float32"):
             command = [sys.executable, "tests/client_memory.py", arguments.model, up.address, dtype]
             used, weights = map(

@@ -20,8 +20,8 @@
 #include "base/host.h"
 #include "benchmarks/cpu_floors.h"
 #include "benchmarks/timing.h"
-#include "hwy/targets.h"
 #include "kernels/cost.h"
+#include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/panel_kernels.h"
 #include "kernels/cuda/calibration.h"
 #include "kernels/cuda/cuda_gpu.h"
@@ -338,8 +338,7 @@ int Main(int argc, char** argv) {
                  "many bytes, so that weights are not in cache");
   app.add_option("--tokens", flags.tokens);
   app.add_option("--seconds", flags.seconds, "How long to time each case");
-  app.add_flag_callback("--no-avx512",
-                        [] { hwy::DisableTargets(HWY_AVX2 - 1); });
+  app.add_flag_callback("--no-avx512", DisableAvx512);
   CLI11_PARSE(app, argc, argv);
 
   KernelBenchmark benchmark(flags);

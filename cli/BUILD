@@ -16,11 +16,13 @@ cc_library(
         "//cli/commands:inspect",  # keep
         "//cli/commands:probe_gpu",  # keep
         "//cli/commands:router",  # keep
+        "//cli/commands:serve",  # keep
         "//cli/commands:status",  # keep
         "//cli/commands:up",  # keep
         "//cli/flags:settings",
         "//cli/output:help_formatter",
         "//cli/output:logging",
+        "//kernels/cpu:instruction_sets",
         "//launcher:gpu_probe",
         "//rpc:transport",
         "@env//:absl",

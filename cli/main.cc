@@ -12,6 +12,7 @@
 #include "cli/flags/settings.h"
 #include "cli/output/help_formatter.h"
 #include "cli/output/logging.h"
+#include "kernels/cpu/instruction_sets.h"
 #include "launcher/gpu_probe.h"
 #include "rpc/transport.h"
 
@@ -47,6 +48,7 @@ int Main(int argc, char** argv) {
     logging.AddFlagsTo(command);
     AddConfigFlag(command);
   };
+  add("serve", DefineServe, "Serve a whole model through OpenAI's API");
   add("demo", DefineDemo,
       "Serve a generated layer, check the answers and show per-expert load");
   add_server("up", DefineUp,
@@ -79,7 +81,8 @@ int Main(int argc, char** argv) {
   }
   const CLI::App* command = app.get_subcommands().front();
   logging.Start();
-  const absl::Status status = actions[command]();
+  absl::Status status = LimitInstructionSets();
+  if (status.ok()) status = actions[command]();
   if (status.ok()) return EXIT_SUCCESS;
   if (logging.is_json()) {
     LOG(ERROR) << status;

@@ -19,10 +19,10 @@ genrule(
     name = "package",
     srcs = ["//:moegate"],
     outs = ["moegate.tar.gz"],
-    cmd = "$(execpath //tools:bundle.sh) $(execpath @env//:bin/patchelf) $@ $(SRCS)",
+    cmd = "$(execpath //tools/bundle:bundle.sh) $(execpath @env//:bin/patchelf) $@ $(SRCS)",
     tools = [
-        "//tools:bundle.sh",
-        "//tools:finish_bundle.py",
+        "//tools/bundle:bundle.sh",
+        "//tools/bundle:finish_bundle.py",
         "@env//:bin/patchelf",
     ],
 )

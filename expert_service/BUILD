@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//tests:__subpackages__",
 ])
 
@@ -23,7 +24,7 @@ cc_library(
     srcs = ["expert_server.cc"],
     hdrs = ["expert_server.h"],
     deps = [
-        ":batcher",
+        ":expert_service",
         ":expert_store",
         "//base:address",
         "//base:clock",
@@ -32,7 +33,6 @@ cc_library(
         "//rpc:transport",
         "//rpc/security:access",
         "//rpc/stream:stream_server",
-        "//telemetry:request_log",
         "@env//:absl",
         "@env//:prometheus",
     ],
@@ -117,5 +117,25 @@ cc_test(
         "//rpc:tensor",
         "@env//:absl",
         "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "expert_service",
+    srcs = ["expert_service.cc"],
+    hdrs = ["expert_service.h"],
+    deps = [
+        ":batcher",
+        ":expert_store",
+        ":metrics",
+        ":work",
+        "//base:clock",
+        "//base:status",
+        "//proto:messages",
+        "//rpc:budget",
+        "//rpc:call",
+        "//telemetry:request_log",
+        "@env//:absl",
+        "@env//:prometheus",
     ],
 )

@@ -5,19 +5,12 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/log/check.h"
 #include "absl/synchronization/notification.h"
 #include "rpc/load.h"
 #include "rpc/tensor.h"
 
 namespace moegate {
 namespace {
-
-// Work that finds the backend idle runs on the thread that submits it, if it
-// takes about as long as waking another thread would. The submitting thread
-// also reads heartbeats, so a prediction is not trusted alone: the last batch
-// must really have been this quick.
-constexpr double kMaxInlineSeconds = 50e-6;
 
 bool IsLong(const Job& job) { return job.work.rows() > kMaxShortRows; }
 
@@ -42,12 +35,12 @@ void AddRows(const CheckedWork& work, std::vector<int64_t>& by_expert) {
 }  // namespace
 
 Batcher::Batcher(Backend& backend, int64_t hidden, Clock& clock,
-                 ServiceMetrics& metrics, bool merge)
+                 ServiceMetrics& metrics, BatcherOptions options)
     : backend_(backend),
       hidden_(hidden),
       clock_(clock),
       metrics_(metrics),
-      merge_(merge),
+      options_(std::move(options)),
       thread_([this] {
         while (RunRound()) {
         }
@@ -68,8 +61,8 @@ void Batcher::Submit(CheckedWork work, std::shared_ptr<Call> call,
   job.seconds = BatchSeconds(meter_.rates(), job.work.layer->cost, rows);
   UpdateLoad(job, 1, load_);
   --expected_callers_;
-  if (std::max(job.seconds, last_batch_seconds_) > kMaxInlineSeconds ||
-      IsLong(job) || backend_in_use_ || HasWork() || !ExpectsNoCallers()) {
+  if (!MayRunInline(job) || backend_in_use_ || HasWork() ||
+      !ExpectsNoCallers()) {
     (IsLong(job) ? long_ : short_).Push(std::move(job));
     return;
   }
@@ -79,6 +72,16 @@ void Batcher::Submit(CheckedWork work, std::shared_ptr<Call> call,
   alone.push_back(std::move(job));
   RunBatch(std::move(alone));
   ReleaseBackend();
+}
+
+bool Batcher::MayRunInline(const Job& job) const {
+  if (options_.inline_work != BatcherOptions::Inline::kTiny)
+    return options_.inline_work == BatcherOptions::Inline::kAll;
+  // The submitting thread also reads heartbeats, so a prediction is not trusted
+  // alone: the last batch must really have been this quick.
+  constexpr double kTinySeconds = 50e-6;
+  return !IsLong(job) &&
+         std::max(job.seconds, last_batch_seconds_) <= kTinySeconds;
 }
 
 void Batcher::ReleaseBackend() {
@@ -138,7 +141,7 @@ std::vector<Job> Batcher::TakeBatch(bool long_jobs) {
   if (queue.empty()) return {};
   return queue.TakeBatch(
       long_jobs ? MaxBatchRows(hidden_) : MaxNestedBatchRows(hidden_),
-      merge_ ? std::numeric_limits<size_t>::max() : 1);
+      options_.merge ? std::numeric_limits<size_t>::max() : 1);
 }
 
 void Batcher::RunBatch(std::vector<Job> jobs) {
@@ -193,10 +196,10 @@ void Batcher::RunBatch(std::vector<Job> jobs) {
   RunWithStallCheck(seconds, [&] {
     status = backend_.Run({dtype, layer.experts, rows}, pause);
   });
-  // A device does not recover from an error. A service that failed every
-  // request at once would look idle and attract all the work, so it exits
-  // instead, and routers move to other replicas.
-  QCHECK(status.ok() || absl::IsCancelled(status)) << status;
+  if (!status.ok() && !absl::IsCancelled(status)) {
+    options_.on_device_failure(status);
+    status = absl::UnavailableError(status.message());
+  }
   const absl::Time end = metrics_.compute_time.RecordSince(start + interrupted);
   metrics_.batch_rows.Observe(static_cast<double>(rows.size()));
   metrics_.batch_requests.Observe(static_cast<double>(jobs.size()));
@@ -210,7 +213,7 @@ void Batcher::RunBatch(std::vector<Job> jobs) {
                             ? 1 - seconds / unmerged_seconds
                             : 0)) /
              2;
-    if (!is_long && merge_) PlanWaitForNextLayer(jobs, end - start);
+    if (!is_long && options_.merge) PlanWaitForNextLayer(jobs, end - start);
   }
 
   for (size_t i = 0; i < jobs.size(); ++i) {

@@ -4,10 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <thread>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/synchronization/mutex.h"
 #include "base/clock.h"
 #include "expert_service/metrics.h"
@@ -15,6 +17,20 @@
 #include "expert_service/sweep_queue.h"
 
 namespace moegate {
+
+struct BatcherOptions {
+  // Which work runs on the thread that submits it, if the backend is idle.
+  // kTiny is work that takes about as long as waking another thread would.
+  enum class Inline : uint8_t { kNone, kTiny, kAll };
+
+  // Whether waiting requests for one layer are merged into one batch.
+  bool merge = true;
+  Inline inline_work = Inline::kTiny;
+  // Called when the backend fails. If it returns, the batch's requests fail
+  // with UNAVAILABLE.
+  std::function<void(const absl::Status&)> on_device_failure =
+      [](const absl::Status& cause) { LOG(QFATAL) << cause; };
+};
 
 // Feeds a backend one batch at a time, merging the waiting requests for a layer
 // into one pass over its weights.
@@ -25,14 +41,14 @@ namespace moegate {
 // requests are not computed. Thread-safe.
 class Batcher {
  public:
-  // The references must outlive it. Without `merge`, each request runs alone.
+  // The references must outlive it.
   Batcher(Backend& backend, int64_t hidden, Clock& clock,
-          ServiceMetrics& metrics, bool merge = true);
+          ServiceMetrics& metrics, BatcherOptions options = {});
   // Waits until every `done` has been called. No other call may be in progress.
   ~Batcher();
 
-  // Queues the work and returns. If the backend is idle and the work is tiny,
-  // it runs on this thread instead, and `done` is called before this returns.
+  // Queues the work and returns. If it runs on this thread instead (see
+  // BatcherOptions), `done` is called before this returns.
   void Submit(CheckedWork work, std::shared_ptr<Call> call,
               Done<v1::PartialSums> done);
 
@@ -57,6 +73,7 @@ class Batcher {
     return ExpectsNoCallers() || timer_ended_;
   }
 
+  bool MayRunInline(const Job& job) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   // Runs at most one task, one short batch and one long batch. Returns false
   // when the batcher is stopping and nothing is left.
   bool RunRound();
@@ -83,7 +100,7 @@ class Batcher {
   const int64_t hidden_;
   Clock& clock_;
   ServiceMetrics& metrics_;
-  const bool merge_;
+  const BatcherOptions options_;
   // When short jobs may next interrupt a long batch. Only the thread that has
   // the backend uses it.
   absl::Time next_short_jobs_ = absl::InfinitePast();

@@ -75,10 +75,12 @@ class BatcherTest : public testing::Test {
          .holds_expert = [](int id) { return id % 2 == 0; },
          .create_backend =
              [](const ModelProfile& profile) {
-               return CreateCpuBackend(profile.limits(), 1);
+               return CreateCpuBackend(profile.limits(),
+                                       std::make_shared<ThreadPool>(1));
              },
          .memory_budget =
-             9 * Unwrap(CreateCpuBackend({kHidden, 32}, 1))
+             9 * Unwrap(CreateCpuBackend({kHidden, 32},
+                                         std::make_shared<ThreadPool>(1)))
                      ->BytesFor({WeightType::Plain(DType::kBf16), kHidden, 32}),
          .progress = [](int64_t, int64_t) { return absl::OkStatus(); }}));
 

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "base/clock.h"
+#include "expert_service/expert_service.h"
 #include "expert_service/expert_store.h"
 #include "prometheus/registry.h"
 #include "rpc/security/access.h"
@@ -15,14 +16,10 @@ namespace moegate {
 struct ExpertServerOptions {
   Address address;
   ServerAccess access;
-  // The limit on the memory of work that is arriving, waiting, running or being
-  // answered. See Budget.
-  int64_t max_in_flight_bytes = int64_t{512} << 20;
-  // Whether waiting requests for one layer are merged into one batch.
-  bool batching = true;
+  ExpertServiceOptions service;
 };
 
-// The gRPC side of an expert service. It listens from the start, and tells
+// The gRPC side of an ExpertService. It listens from the start, and tells
 // routers that it is loading until Serve is called. Destroying it cancels the
 // work in flight.
 class ExpertServer {
@@ -37,11 +34,8 @@ class ExpertServer {
   // The address has the port that was bound, even if port 0 was requested.
   virtual Address address() const = 0;
 
-  // Starts to accept work for these experts. Call it once, before ReadDevice or
-  // Drain.
+  // As in ExpertService.
   virtual void Serve(std::unique_ptr<ExpertStore> store) = 0;
-  // Reads the device's free memory and utilisation again, for load reports and
-  // metrics. It may block.
   virtual void ReadDevice() = 0;
   // Tells routers to send no more work. Returns when the work in flight has
   // been answered, or after 20 s.

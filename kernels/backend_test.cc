@@ -71,7 +71,8 @@ class BackendTest : public testing::TestWithParam<Subject> {
                                          int threads = 2, int experts = 4) {
     const BackendLimits limits = {shape.hidden, shape.width, experts};
     if (GetParam().kind == Subject::Kind::kCpu)
-      return Unwrap(CreateCpuBackend(limits, threads));
+      return Unwrap(
+          CreateCpuBackend(limits, std::make_shared<ThreadPool>(threads)));
     // The lanes are small, so that batches and matrices take several turns.
     return Unwrap(GpuBackend::Create(
         OpenTestGpu(), limits,
@@ -444,7 +445,8 @@ TEST(SelfCheckTest, RefusesABackendThatComputesSomethingElse) {
       return real->Run(batch, yield);
     }
 
-    std::unique_ptr<Backend> real = Unwrap(CreateCpuBackend({32, 32}, 1));
+    std::unique_ptr<Backend> real =
+        Unwrap(CreateCpuBackend({32, 32}, std::make_shared<ThreadPool>(1)));
   } faulty;
   EXPECT_THAT(SelfCheck(faulty, {kBf16Weights, 32, 32, true, Activation::kSilu},
                         DType::kF32),

@@ -53,7 +53,8 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateBackend(
     const GpuBackendFactory& create_gpu_backend) {
   ASSIGN_OR_RETURN(const Device resolved, ResolveDevice(device));
   if (resolved.kind == Device::Kind::kCpu)
-    return CreateCpuBackend(model.limits(), threads);
+    return CreateCpuBackend(model.limits(),
+                            std::make_shared<ThreadPool>(threads));
   auto backend = create_gpu_backend(resolved.ordinal, model);
   if (!backend.ok() && !absl::IsCancelled(backend.status()) &&
       device.kind == Device::Kind::kAuto)

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//tests:__subpackages__",
 ])
 
@@ -30,13 +31,12 @@ cc_library(
     deps = [
         ":local_plan",
         ":supervised_service",
+        ":this_machine",
         "//base:address",
         "//base:clock",
-        "//base:host",
         "//base:status",
         "//base:stop_signal",
         "//kernels/cuda:cuda_gpu",
-        "//kernels/cuda:gpu_expert",
         "//model/storage:checkpoint",
         "//router:router_options",
         "//router:router_server",
@@ -113,7 +113,7 @@ cc_library(
         "//base:clock",
         "//base:file",
         "//base:status",
-        "//base:stop_signal",
+        "//base:stop_request",
         "//kernels:backend",
         "//kernels:model_profile",
         "//kernels:self_check",
@@ -146,5 +146,20 @@ cc_test(
         ":gpu_verdict",
         "//base:testing",
         "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "this_machine",
+    srcs = ["this_machine.cc"],
+    hdrs = ["this_machine.h"],
+    deps = [
+        ":local_plan",
+        "//base:host",
+        "//base:status",
+        "//kernels/cuda:cuda_gpu",
+        "//kernels/cuda:gpu_expert",
+        "//model/storage:checkpoint",
+        "@env//:absl",
     ],
 )

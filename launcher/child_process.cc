@@ -16,13 +16,17 @@
 namespace moegate {
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
-    std::vector<std::string> arguments, std::vector<std::string> environment) {
-  constexpr const char* kThisProgram = "/proc/self/exe";
+    const std::filesystem::path& program, std::vector<std::string> arguments,
+    std::vector<std::string> environment) {
   std::error_code error;
   arguments.insert(arguments.begin(),
-                   std::filesystem::read_symlink(kThisProgram, error));
+                   std::filesystem::is_symlink(program, error)
+                       ? program.parent_path() /
+                             std::filesystem::read_symlink(program, error)
+                       : program);
   if (error)
-    return absl::ErrnoToStatus(error.value(), "cannot find this program");
+    return absl::ErrnoToStatus(error.value(),
+                               "cannot find " + program.string());
   const auto null_terminated = [](std::vector<std::string>& texts) {
     std::vector<char*> pointers(texts.size() + 1);
     for (size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
@@ -41,10 +45,10 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
         dup2(pipe[1], STDOUT_FILENO) >= 0) {
       execve(argv.front(), argv.data(), envp.data());
-      // If the program's file has been replaced or deleted since it started,
-      // only this link still leads to it. It is the second choice because `ps`
-      // would call the process "exe".
-      execve(kThisProgram, argv.data(), envp.data());
+      // If this program's file has been replaced or deleted since it started,
+      // only kThisProgram still leads to it. It is the second choice because
+      // `ps` would call the process "exe".
+      execve(program.c_str(), argv.data(), envp.data());
     }
     _exit(127);
   }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,7 +12,9 @@
 
 namespace moegate {
 
-// A child process that runs this same program. It cannot outlive its parent:
+inline constexpr const char* kThisProgram = "/proc/self/exe";
+
+// A child process. It cannot outlive its parent:
 // the destructor kills it, and so does the kernel when the thread that started
 // it ends, even by SIGKILL. Not thread-safe.
 class ChildProcess {
@@ -19,7 +22,8 @@ class ChildProcess {
   // `arguments` leave out the program's name. `environment` holds NAME=value
   // entries, and is the child's whole environment.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(
-      std::vector<std::string> arguments, std::vector<std::string> environment);
+      const std::filesystem::path& program, std::vector<std::string> arguments,
+      std::vector<std::string> environment);
 
   ChildProcess(pid_t pid, int output) : pid_(pid), output_(output) {}
   ChildProcess(const ChildProcess&) = delete;

@@ -79,7 +79,7 @@ absl::Status ProbeMethods(int ordinal, std::string_view profile,
 class Prober {
  public:
   Prober(int ordinal, const ModelProfile& model, const GpuProbeOptions& options,
-         const Clock& clock, const StopSignal& stop)
+         const Clock& clock, const StopRequest& stop)
       : ordinal_(ordinal),
         profile_(ToJson(model)),
         options_(options),
@@ -91,7 +91,7 @@ class Prober {
     ASSIGN_OR_RETURN(const std::string gpu, options_.identify(ordinal_));
     if (options_.folder.empty()) return Probe();
     ASSIGN_OR_RETURN(const std::string program,
-                     ReadSmallFile("/proc/self/exe", int64_t{1} << 32));
+                     ReadSmallFile(options_.program, int64_t{1} << 32));
     const std::string key =
         Sha256().Update(gpu).Update(profile_).Update(program).Finish();
     file_ = options_.folder / (key.substr(0, 32) + ".json");
@@ -159,6 +159,7 @@ class Prober {
       environment.emplace_back(*entry);
     ASSIGN_OR_RETURN(const std::unique_ptr<ChildProcess> child,
                      ChildProcess::Start(
+                         options_.program,
                          {std::string(kGpuProbeCommand), absl::StrCat(ordinal_),
                           profile_, absl::StrCat(FirstUncovered(verdict))},
                          std::move(environment)));
@@ -202,7 +203,7 @@ class Prober {
   const std::string profile_;
   const GpuProbeOptions& options_;
   const Clock& clock_;
-  const StopSignal& stop_;
+  const StopRequest& stop_;
   std::filesystem::path file_;
   // Whether a child hung or died. A busy GPU or a lack of host memory can cause
   // that too, so the verdict is not cached.
@@ -235,7 +236,7 @@ std::filesystem::path DefaultGpuVerdictFolder() {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateProbedGpuBackend(
     int ordinal, const ModelProfile& model, const GpuProbeOptions& options,
-    const Clock& clock, const StopSignal& stop) {
+    const Clock& clock, const StopRequest& stop) {
   Prober prober(ordinal, model, options, clock, stop);
   ASSIGN_OR_RETURN(const GpuVerdict verdict, prober.FindVerdict());
   const std::string retry =

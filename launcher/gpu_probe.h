@@ -15,15 +15,16 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/clock.h"
-#include "base/stop_signal.h"
+#include "base/stop_request.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/cuda_gpu.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/model_profile.h"
+#include "launcher/child_process.h"
 
 namespace moegate {
 
-// The child is this same program, run as
+// The child is run as
 //
 //   PROGRAM probe-gpu ORDINAL PROFILE FIRST_METHOD
 //
@@ -39,6 +40,7 @@ struct GpuProbeOptions {
   std::function<absl::StatusOr<std::unique_ptr<Gpu>>(int ordinal,
                                                      bool with_cublas)>
       open = OpenGpu;
+  std::filesystem::path program = kThisProgram;
   // Where verdicts are cached. If it is empty or unusable, every start probes.
   std::filesystem::path folder = DefaultGpuVerdictFolder();
   // A method that takes longer than this counts as hung. The child has ten
@@ -48,10 +50,10 @@ struct GpuProbeOptions {
 
 // Returns a backend that uses the fastest correct method for each batch. Fails
 // with FAILED_PRECONDITION if some type of request has no correct method, and
-// with CANCELLED if `stop` is signalled.
+// with CANCELLED if a stop is requested.
 absl::StatusOr<std::unique_ptr<Backend>> CreateProbedGpuBackend(
     int ordinal, const ModelProfile& model, const GpuProbeOptions& options,
-    const Clock& clock, const StopSignal& stop);
+    const Clock& clock, const StopRequest& stop);
 
 // The child's side. It reports on standard output, and ends at the first method
 // that fails. The parent then starts another child for the rest.

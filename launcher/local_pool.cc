@@ -8,65 +8,13 @@
 
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
-#include "base/host.h"
 #include "base/status.h"
 #include "kernels/cuda/cuda_gpu.h"
-#include "kernels/cuda/gpu_expert.h"
+#include "launcher/this_machine.h"
 #include "router/gating/options.h"
 
 namespace moegate {
 namespace {
-
-constexpr std::string_view kCpuDevicesFlag = "--devices cpu";
-
-// Adds the usable GPUs, with their free memory. It is no error if the host has
-// no GPU at all.
-absl::Status AddGpus(LocalMachine& machine) {
-  const absl::StatusOr<std::vector<int>> gpus = UsableGpus();
-  if (absl::IsNotFound(gpus.status())) {
-    LOG(INFO) << "using the cpu alone: " << gpus.status().message();
-    return absl::OkStatus();
-  }
-  if (!gpus.ok()) return UnusableGpuError(gpus.status(), kCpuDevicesFlag);
-  for (const int ordinal : *gpus) {
-    const absl::StatusOr<int64_t> free =
-        WithContext(ProbeFreeBytes(ordinal), absl::StrCat("cuda:", ordinal));
-    if (absl::IsResourceExhausted(free.status())) {
-      LOG(WARNING) << "cuda:" << ordinal << " is full, and gets no experts";
-    } else if (!free.ok()) {
-      return UnusableGpuError(free.status(), kCpuDevicesFlag);
-    }
-    machine.gpus.push_back({ordinal, free.value_or(0)});
-  }
-  return absl::OkStatus();
-}
-
-double GpuExpansion(const ModelSpec& model) {
-  double on_gpu = 0;
-  double stored = 0;
-  for (const LayerSpec& layer : model.layers) {
-    for (const ExpertSpec* expert : layer.AllExperts()) {
-      on_gpu += static_cast<double>(GpuExpertBytes(expert->shape));
-      stored += static_cast<double>(expert->shape.bytes());
-    }
-  }
-  return on_gpu / stored;
-}
-
-absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
-    const Checkpoint& checkpoint, LocalPoolOptions options) {
-  LocalMachine machine = {.cores = AvailableCores(),
-                          .free_bytes = AvailableMemory()};
-  for (Device& device : options.devices) {
-    ASSIGN_OR_RETURN(device, ResolveDevice(device, kCpuDevicesFlag));
-  }
-  if (options.devices.empty()) RETURN_IF_ERROR(AddGpus(machine));
-  return PlanLocalServices(
-      {checkpoint.spec().experts_per_layer(),
-       checkpoint.spec().BytesPerExpertId(), checkpoint.ClientBytes(),
-       checkpoint.spec().SharedBytes(), GpuExpansion(checkpoint.spec())},
-      machine, options);
-}
 
 SupervisedService::Command ServiceCommand(const Checkpoint& checkpoint,
                                           const LocalPoolConfig& config) {
@@ -94,8 +42,9 @@ absl::StatusOr<std::unique_ptr<LocalPool>> LocalPool::Start(
     ProgressCallback on_progress) {
   RETURN_IF_ERROR(CheckRoutingFlags(config.router.routing,
                                     checkpoint.spec().layers.front()));
-  ASSIGN_OR_RETURN(const std::vector<PlannedService> plan,
-                   PlanForThisMachine(checkpoint, config.layout));
+  ASSIGN_OR_RETURN(
+      const std::vector<PlannedService> plan,
+      PlanForThisMachine(checkpoint, config.layout, ProbeFreeBytes));
   // Only this router may call the services, even if anybody may call the
   // router.
   config.router.expert_access.token = RandomToken();

@@ -46,9 +46,10 @@ absl::Status SupervisedService::Start() {
       absl::StrCat("--metrics=", command_.serves_metrics ? metrics : "off")};
   arguments.insert(arguments.end(), command_.flags.begin(),
                    command_.flags.end());
-  ASSIGN_OR_RETURN(process_, WithContext(ChildProcess::Start(
-                                             arguments, command_.environment),
-                                         Name()));
+  ASSIGN_OR_RETURN(process_,
+                   WithContext(ChildProcess::Start(kThisProgram, arguments,
+                                                   command_.environment),
+                               Name()));
   return absl::OkStatus();
 }
 

@@ -6,7 +6,10 @@ filegroup(
     name = "moegate",
     srcs = glob(
         ["moegate/**"],
-        exclude = ["**/__pycache__/**"],
+        exclude = [
+            "**/__pycache__/**",
+            "moegate/native/bundle/**",
+        ],
     ),
     visibility = ["//visibility:public"],
 )

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//launcher:__subpackages__",
     "//router:__subpackages__",
     "//tests:__subpackages__",
@@ -59,8 +60,10 @@ cc_library(
     hdrs = ["router_options.h"],
     deps = [
         "//base:address",
+        "//kernels/cpu:thread_pool",
         "//placement:replica_choice",
         "//proto:messages",
+        "//router/pool:expert_channel",
         "//rpc/security:access",
     ],
 )

@@ -25,6 +25,28 @@ std::vector<LayerIdentity> Identities(
   return identities;
 }
 
+std::vector<Peer> LocalPeers(const RouterOptions& options) {
+  std::vector<Peer> peers;
+  while (peers.size() < options.local_services.size())
+    peers.push_back(LocalPeer(peers.size()));
+  return peers;
+}
+
+absl::StatusOr<ExpertChannelFactory> ChannelFactory(
+    const RouterOptions& options) {
+  ExpertChannelFactory remote;
+  // A router that has no remote services does not start gRPC.
+  if (!options.experts.empty()) {
+    ASSIGN_OR_RETURN(remote, GrpcExpertChannelFactory(options.expert_access));
+  }
+  return [remote, local = options.local_services](
+             const Peer& peer, ExpertChannel::Observers observers) {
+    const int number = peer.address.port;
+    const bool is_local = peer == LocalPeer(number);
+    return (is_local ? local[number] : remote)(peer, std::move(observers));
+  };
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Router>> Router::Create(
@@ -34,8 +56,7 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Create(
       CheckRoutingFlags(options.routing, checkpoint.spec().layers.front()));
   for (const Address& address : options.experts)
     RETURN_IF_ERROR(options.expert_access.CheckSafeFor(address));
-  ASSIGN_OR_RETURN(ExpertChannelFactory make_channel,
-                   GrpcExpertChannelFactory(options.expert_access));
+  ASSIGN_OR_RETURN(ExpertChannelFactory make_channel, ChannelFactory(options));
   Arena arena = PageArena();
   ThreadPool pool(1);
   std::vector<Gate> gates;
@@ -67,14 +88,16 @@ Router::Router(const Checkpoint& checkpoint, RouterOptions options,
       routing_stats_(
           std::make_shared<RoutingStatsCollector>(checkpoint.spec().layers)),
       budget_(options_.max_in_flight_bytes),
-      gate_threads_(options_.threads),
+      gate_threads_(options_.gate_threads
+                        ? options_.gate_threads
+                        : std::make_shared<ThreadPool>(options_.threads)),
       services_(Identities(checkpoint, fingerprints_), std::move(make_channel),
                 clock, registry),
       tasks_(options_.threads),
       dispatcher_({services_, clock, tasks_, metrics_.retries, metrics_.hedges},
                   options_.replica_policy, CounterRng(random())),
-      pool_threads_(
-          std::make_unique<PoolThreads>(services_, options_.experts)) {
+      pool_threads_(std::make_unique<PoolThreads>(
+          services_, LocalPeers(options_), options_.experts)) {
   registry.Include(routing_stats_);
   for (const LayerSpec& layer : checkpoint.spec().layers)
     layer_numbers_.emplace(layer.name, layer_numbers_.size());
@@ -167,7 +190,7 @@ void Router::Route(v1::ForwardRequest request, RequestState state) {
           : gate.Route(
                 *result,
                 [&] { return services_.view()->Busyness(state.layer); },
-                gate_threads_);
+                *gate_threads_);
   if (!status.ok()) return Finish(state, status);
   const auto routed = std::make_shared<const RoutedBatch>(*std::move(result));
   state.routed = routed;

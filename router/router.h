@@ -57,6 +57,7 @@ class Router final : public Handler<v1::ForwardRequest, v1::ForwardResponse> {
   absl::StatusOr<v1::IdentifyResponse> Identify(
       const std::string& layer_name) const;
 
+  const RouterOptions& options() const { return options_; }
   ServicePool& services() { return services_; }
 
   // Refuses new requests, and returns when the others have been answered.
@@ -93,7 +94,7 @@ class Router final : public Handler<v1::ForwardRequest, v1::ForwardResponse> {
   const std::shared_ptr<RoutingStatsCollector> routing_stats_;
   const Budget budget_;
   std::atomic<bool> draining_ = false;
-  ThreadPool gate_threads_;
+  const std::shared_ptr<ThreadPool> gate_threads_;
   ServicePool services_;
   TaskQueue tasks_;
   Dispatcher dispatcher_;

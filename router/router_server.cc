@@ -8,7 +8,6 @@
 #include "base/status.h"
 #include "grpcpp/generic/callback_generic_service.h"
 #include "moegate/v1/router.grpc.pb.h"
-#include "router/router.h"
 #include "rpc/stream/stream_server.h"
 #include "rpc/transport.h"
 #include "rpc/unary_server.h"
@@ -31,23 +30,24 @@ class GrpcRouterServer final : public RouterServer,
                                public RouterService,
                                public grpc::CallbackGenericService {
  public:
-  GrpcRouterServer(std::unique_ptr<Router> router, const RouterOptions& options,
-                   ServerAccess access, Clock& clock)
+  GrpcRouterServer(std::shared_ptr<Router> router, ServerAccess access,
+                   Clock& clock)
       : router_(std::move(router)),
         access_(std::move(access)),
         clock_(clock),
-        stream_share_bytes_(options.max_in_flight_bytes / 4) {}
+        stream_share_bytes_(router_->options().max_in_flight_bytes / 4) {}
   ~GrpcRouterServer() override { router_->services().WatchCoverage(nullptr); }
 
-  absl::Status Listen(const Address& address, int64_t max_request_bytes) {
+  absl::Status Listen(const Address& address) {
     // Connect to the services first. Otherwise the first callers would be told
     // that experts are missing although their services are running.
     router_->services().AwaitFirstContact(absl::Seconds(2));
-    ASSIGN_OR_RETURN(
-        listener_,
-        Listener::Start(
-            address, access_, *this,
-            {max_request_bytes + kMessageSlackBytes, absl::Seconds(60)}, this));
+    ASSIGN_OR_RETURN(listener_,
+                     Listener::Start(address, access_, *this,
+                                     {router_->options().max_request_bytes +
+                                          kMessageSlackBytes,
+                                      absl::Seconds(60)},
+                                     this));
     listener_->SetServing(v1::Router::service_full_name(), true);
     router_->services().WatchCoverage([this](bool covered) {
       listener_->SetServing("moegate.coverage", covered);
@@ -102,7 +102,7 @@ class GrpcRouterServer final : public RouterServer,
     return moegate::Authorize(context, access_.token, *router_);
   }
 
-  const std::unique_ptr<Router> router_;
+  const std::shared_ptr<Router> router_;
   const ServerAccess access_;
   const std::string instance_id_ = RandomToken();
   Clock& clock_;
@@ -122,9 +122,15 @@ absl::StatusOr<std::unique_ptr<RouterServer>> RouterServer::Start(
   ASSIGN_OR_RETURN(
       std::unique_ptr<Router> router,
       Router::Create(checkpoint, options, clock, random, registry));
-  auto server = std::make_unique<GrpcRouterServer>(std::move(router), options,
-                                                   access, clock);
-  RETURN_IF_ERROR(server->Listen(address, options.max_request_bytes));
+  return Start(std::move(router), address, access, clock);
+}
+
+absl::StatusOr<std::unique_ptr<RouterServer>> RouterServer::Start(
+    std::shared_ptr<Router> router, const Address& address,
+    const ServerAccess& access, Clock& clock) {
+  auto server =
+      std::make_unique<GrpcRouterServer>(std::move(router), access, clock);
+  RETURN_IF_ERROR(server->Listen(address));
   return server;
 }
 

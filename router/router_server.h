@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "base/clock.h"
 #include "model/storage/checkpoint.h"
+#include "router/router.h"
 #include "router/router_options.h"
 #include "telemetry/metrics.h"
 
@@ -21,6 +22,11 @@ class RouterServer {
       const Checkpoint& checkpoint, const RouterOptions& options,
       const Address& address, const ServerAccess& access, Clock& clock,
       MetricsRegistry& registry);
+
+  // The same, for a router that also has callers in this process.
+  static absl::StatusOr<std::unique_ptr<RouterServer>> Start(
+      std::shared_ptr<Router> router, const Address& address,
+      const ServerAccess& access, Clock& clock);
 
   virtual ~RouterServer() = default;
 

@@ -19,7 +19,7 @@ TaskQueue::~TaskQueue() {
 
 void TaskQueue::Run(int64_t cost, absl::AnyInvocable<void()> task) {
   constexpr int64_t kMaxInlineCost = 4 << 20;
-  if (cost <= kMaxInlineCost) return task();
+  if (cost <= kMaxInlineCost || threads_.empty()) return task();
   const absl::MutexLock lock(mutex_);
   tasks_.push_back(std::move(task));
 }

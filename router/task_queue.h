@@ -22,7 +22,7 @@ class TaskQueue final : public Executor {
 
   // Runs `task`, whose `cost` is in the units of ThreadPool::ParallelFor. A
   // task that takes less time than waking a thread runs on the calling thread,
-  // before Run returns. Any other is queued.
+  // before Run returns. Any other is queued, unless there are no threads.
   void Run(int64_t cost, absl::AnyInvocable<void()> task) override;
 
  private:

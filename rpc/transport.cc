@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "absl/base/no_destructor.h"
+#include "absl/flags/reflection.h"
 #include "absl/log/check.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
@@ -51,9 +52,12 @@ void ConfigureProcess() {
   // The prebuilt Abseil would otherwise track the order of every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // gRPC's newer socket layer passes every event between threads, which doubles
-  // the time of a small call. Only the environment can choose the older one.
-  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener",
-         /*replace=*/0);
+  // the time of a small call. Its variable would reach grpcio too, if that is
+  // in the same process, so the flag is set instead.
+  absl::CommandLineFlag* flag = absl::FindCommandLineFlag("grpc_experiments");
+  if (std::string error;
+      flag != nullptr && std::getenv("GRPC_EXPERIMENTS") == nullptr)
+    flag->ParseFrom("-event_engine_client,-event_engine_listener", &error);
 }
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(

@@ -1,5 +1,6 @@
 #include "telemetry/metrics.h"
 
+#include <algorithm>
 #include <exception>
 
 #include "absl/strings/str_cat.h"
@@ -7,17 +8,31 @@
 namespace moegate {
 
 void MetricsRegistry::Include(
-    std::weak_ptr<const prometheus::Collectable> source) {
+    std::weak_ptr<const prometheus::Collectable> source,
+    prometheus::Labels labels) {
   const absl::MutexLock lock(sources_mutex_);
-  sources_.push_back(std::move(source));
+  sources_.push_back({std::move(source), std::move(labels)});
 }
 
 std::vector<prometheus::MetricFamily> MetricsRegistry::Collect() const {
   std::vector<prometheus::MetricFamily> families = Registry::Collect();
   const absl::ReaderMutexLock lock(sources_mutex_);
-  for (const auto& weak : sources_) {
-    if (const auto source = weak.lock())
-      std::ranges::move(source->Collect(), std::back_inserter(families));
+  for (const Source& source : sources_) {
+    const auto metrics = source.metrics.lock();
+    if (metrics == nullptr) continue;
+    for (prometheus::MetricFamily& family : metrics->Collect()) {
+      for (prometheus::ClientMetric& metric : family.metric) {
+        for (const auto& [name, value] : source.labels)
+          metric.label.push_back({name, value});
+      }
+      const auto same = std::ranges::find(families, family.name,
+                                          &prometheus::MetricFamily::name);
+      if (same == families.end()) {
+        families.push_back(std::move(family));
+      } else {
+        std::ranges::move(family.metric, std::back_inserter(same->metric));
+      }
+    }
   }
   return families;
 }

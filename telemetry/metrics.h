@@ -25,14 +25,20 @@ namespace moegate {
 class MetricsRegistry final : public prometheus::Registry {
  public:
   // Adds the metrics of `source` to every scrape, for as long as it exists.
-  void Include(std::weak_ptr<const prometheus::Collectable> source);
+  // They get these further `labels`, by which sources of one kind must differ.
+  void Include(std::weak_ptr<const prometheus::Collectable> source,
+               prometheus::Labels labels = {});
 
   std::vector<prometheus::MetricFamily> Collect() const override;
 
  private:
+  struct Source {
+    std::weak_ptr<const prometheus::Collectable> metrics;
+    prometheus::Labels labels;
+  };
+
   mutable absl::Mutex sources_mutex_;
-  std::vector<std::weak_ptr<const prometheus::Collectable>> sources_
-      ABSL_GUARDED_BY(sources_mutex_);
+  std::vector<Source> sources_ ABSL_GUARDED_BY(sources_mutex_);
 };
 
 // Serves a registry at /metrics until it is destroyed.

@@ -4,6 +4,7 @@ exports_files([
     "cluster.py",
     "families.py",
     "serving.py",
+    "mock_hub.py",
 ])
 
 filegroup(
@@ -18,6 +19,7 @@ filegroup(
         "//:moegate",
         "//python:moegate",
     ],
+    data = ["//tools/bundle:native"],
     visibility = [
         "//benchmarks:__pkg__",
         "//deploy/tests:__pkg__",
@@ -109,12 +111,16 @@ pytest_test(
     size = "medium",
     data = [
         "families.py",
+        "mock_hub.py",
         "serving.py",
         ":support",
     ],
 ) for name in [
+    "program_test",
+    "serve_alone_test",
     "serve_scheduler_test",
     "serve_test",
+    "up_test",
 ]]
 
 pytest_test(
@@ -122,6 +128,7 @@ pytest_test(
     size = "medium",
     data = [
         "families.py",
+        "mock_hub.py",
         "serving.py",
         ":support",
     ],
@@ -157,9 +164,12 @@ test_suite(
         ":lm_eval_test",
         ":loading_test",
         ":pretrained_test",
+        ":program_test",
+        ":serve_alone_test",
         ":serve_scheduler_test",
         ":serve_test",
         ":transformers_test",
+        ":up_test",
     ],
 )
 

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import moegate
+from moegate.native import library
 from moegate.server import runners
 from moegate.server.errors import ApiError
 from moegate.server.generation import Generation
@@ -32,6 +33,7 @@ MODELS = {name: (name, {}, name != "llama4_text") for name in FAMILIES} | {
         {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
         True,
     ),
+    "clipped projections": ("olmoe", {"clip_qkv": 0.4}, True),
     "a window that the family lacks": ("olmoe", {"sliding_window": 6}, False),
     "longrope": (
         "mixtral",
@@ -46,11 +48,16 @@ MODELS = {name: (name, {}, name != "llama4_text") for name in FAMILIES} | {
 
 
 class Rig:
-    def __init__(self, cluster, folder, family="mixtral", changes=None):
+    def __init__(self, cluster, folder, family="mixtral", changes=None, engine="torch"):
         self.local = create(family, **changes or {})
         self.local.save_pretrained(folder)
-        self.router = cluster.serve(folder)
-        self.runner = runners.runner_for(moegate.from_pretrained(folder, self.router.address))
+        if engine == "in process":
+            client = moegate.up(folder, devices="cpu")
+        else:
+            self.router = cluster.serve(folder)
+            client = moegate.Client(self.router.address)
+        threads = None if engine == "torch" else library.new_threads()
+        self.runner = runners.runner_for(moegate.from_pretrained(folder, client), threads)
         self.restart()
 
     def restart(self, cache_tokens=4096, max_running=8, max_waiting=8, chunk_tokens=7):
@@ -111,11 +118,15 @@ def rig(shared_rig):
     return shared_rig
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_sequences_that_come_and_go_match_the_local_model(cluster, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [*itertools.product(MODELS, ("torch", "in process")), ("mixtral", "program with a router")],
+)
+def test_sequences_that_come_and_go_match_the_local_model(cluster, tmp_path, name, engine):
     family, changes, packs = MODELS[name]
-    rig = Rig(cluster, tmp_path, family, changes)
+    rig = Rig(cluster, tmp_path, family, changes, engine)
     assert rig.runner.packs == packs
+    assert isinstance(rig.runner, runners.ProgramRunner) == (packs and engine != "torch")
     assert runners.bytes_per_token(rig.runner) > 0
     for seed, length in enumerate([17, 1, 40, 3]):
         rig.submit(prompt_of(length, seed), new=4 + seed)
@@ -216,31 +227,46 @@ def test_one_sequences_failure_spares_the_others(rig):
     rig.check(sound)
 
 
+def test_a_seed_gives_the_same_sample_among_other_callers(rig):
+    def sample(*seeds):
+        samplers = [Sampler(Sampling(0.9, top_p=0.9), seed) for seed in seeds]
+        generations = [rig.submit(prompt_of(4), new=12, sampler=each) for each in samplers]
+        rig.finish()
+        return [tuple(generation.tokens) for generation in generations]
+
+    together = sample(0, 1, 2)
+    assert len(set(together)) == 3
+    assert together == sample(0) + sample(1) + sample(2)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
         {"temperature": 0.7, "top_k": 9, "top_p": 0.8},
+        {"temperature": 0.6, "top_k": 0, "top_p": 0.9},
         {"temperature": 1.5, "top_k": 0, "min_p": 0.2, "repetition_penalty": 1.7},
+        {"temperature": 2.0, "typical_p": 1.0},
     ],
 )
-def test_a_seed_gives_transformers_own_sample_among_other_callers(rig, settings):
-    generations = [
-        rig.submit(prompt_of(4), new=12, sampler=Sampler(Sampling(**settings), seed))
-        for seed in range(3)
-    ]
-    rig.finish()
-    assert len({tuple(generation.tokens) for generation in generations}) == 3
-    for seed, generation in enumerate(generations):
-        torch.manual_seed(seed)
-        rig.check(generation, do_sample=True, **settings)
-
-
-def test_a_config_that_only_turns_sampling_on_samples_as_generate_does(rig):
-    config = transformers.GenerationConfig(do_sample=True, temperature=2.0, typical_p=1.0)
-    generation = rig.submit([5], new=40, sampler=Sampler(Defaults.read(config).sampling, 0))
-    rig.finish()
-    torch.manual_seed(0)
-    rig.check(generation, do_sample=True, temperature=2.0)
+def test_tokens_are_drawn_from_the_distribution_that_generate_uses(rig, settings):
+    prompt, draws = prompt_of(9), 6000
+    step = rig.local.generate(
+        torch.tensor([prompt]),
+        do_sample=True,
+        max_new_tokens=1,
+        output_scores=True,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **settings,
+    )
+    expected = step.scores[0][0].softmax(-1) * draws
+    config = transformers.GenerationConfig(do_sample=True, **settings)
+    sampler = Sampler(Defaults.read(config).sampling, 0)
+    tokens = [sampler.choose(step.logits[0][0], prompt, len(prompt)) for _ in range(draws)]
+    counts = torch.tensor(tokens).bincount(minlength=len(expected))
+    assert 1 < expected.count_nonzero() < len(expected)
+    assert ((counts - expected).abs() <= 4 * expected.sqrt()).all()
+    assert torch.equal(counts > 0, expected > 0)
 
 
 def test_penalties_count_only_new_tokens():

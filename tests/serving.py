@@ -74,7 +74,14 @@ def save_chat_model(folder, context=600):
 
 
 def serve_command(folder, router, *flags):
-    return ["-m", "moegate", "serve", folder, "--router", router.address, *flags]
+    return [
+        "-m",
+        "moegate",
+        "serve",
+        folder,
+        *(["--router", router.address] if router else []),
+        *flags,
+    ]
 
 
 def start_endpoint(cluster, folder, router, *flags):

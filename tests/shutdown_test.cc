@@ -41,7 +41,7 @@ std::unique_ptr<Process<ExpertServer>> StartService(
     const Checkpoint& model, int64_t max_in_flight_bytes) {
   auto process = std::make_unique<Process<ExpertServer>>();
   process->server = Unwrap(ExpertServer::Start(
-      {.address = {"127.0.0.1", 0}, .max_in_flight_bytes = max_in_flight_bytes},
+      {.address = {"127.0.0.1", 0}, .service = {max_in_flight_bytes}},
       process->clock, process->registry));
   process->server->Serve(Unwrap(ExpertStore::Load(
       model.spec(), model.source(),
@@ -49,7 +49,8 @@ std::unique_ptr<Process<ExpertServer>> StartService(
        .holds_expert = [](int) { return true; },
        .create_backend =
            [](const ModelProfile& profile) {
-             return CreateCpuBackend(profile.limits(), 1);
+             return CreateCpuBackend(profile.limits(),
+                                     std::make_shared<ThreadPool>(1));
            },
        .progress = [](int64_t, int64_t) { return absl::OkStatus(); }})));
   return process;

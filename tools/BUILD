@@ -1,8 +1,6 @@
 load("//tools/bazel:python.bzl", "pytest_test")
 
 exports_files([
-    "bundle.sh",
-    "finish_bundle.py",
     "python-environment.yml",
 ])
 
@@ -25,13 +23,13 @@ genrule(
     srcs = PROGRAMS + FILES,
     outs = ["gpu_check.tar.gz"],
     cmd = " ".join(
-        ["$(execpath bundle.sh) $(execpath @env//:bin/patchelf) $@"] +
+        ["$(execpath //tools/bundle:bundle.sh) $(execpath @env//:bin/patchelf) $@"] +
         ["$(execpath %s)" % program for program in PROGRAMS] + ["--"] +
         ["$(execpaths %s)" % files for files in FILES],
     ),
     tools = [
-        "bundle.sh",
-        "finish_bundle.py",
+        "//tools/bundle:bundle.sh",
+        "//tools/bundle:finish_bundle.py",
         "@env//:bin/patchelf",
     ],
 )

@@ -110,6 +110,7 @@ cc_library(
         "//launcher:service_report",
         "//model/storage:checkpoint",
         "//placement:shard",
+        "//telemetry:heap_metrics",
     ],
 )
 
@@ -168,6 +169,7 @@ cc_library(
         "//cli/flags:router_flags",
         "//cli/flags:value_flags",
         "//router:router_server",
+        "//telemetry:heap_metrics",
     ],
 )
 
@@ -206,6 +208,7 @@ cc_library(
         "//cli/output:progress",
         "//cli/output:service_table",
         "//launcher:local_pool",
+        "//telemetry:heap_metrics",
     ],
 )
 
@@ -218,4 +221,10 @@ cc_library(
         "//cli/flags:cli11",
         "//launcher:gpu_probe",
     ],
+)
+
+cc_library(
+    name = "serve",
+    srcs = ["serve.cc"],
+    deps = [":commands"],
 )

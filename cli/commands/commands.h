@@ -25,6 +25,7 @@ Action DefineHealth(CLI::App& command);
 Action DefineInspect(CLI::App& command);
 Action DefineProbeGpu(CLI::App& command);
 Action DefineRouter(CLI::App& command, Clock& clock, Logging& logging);
+Action DefineServe(CLI::App& command);
 Action DefineStatus(CLI::App& command);
 Action DefineUp(CLI::App& command, Clock& clock, Logging& logging);
 

@@ -18,6 +18,7 @@
 #include "launcher/service_report.h"
 #include "model/storage/checkpoint.h"
 #include "placement/shard.h"
+#include "telemetry/heap_metrics.h"
 
 namespace moegate {
 namespace {
@@ -76,6 +77,8 @@ absl::Status RunExpert(const ExpertFlags& flags, Clock& clock,
   logging.NeverBlock();
   const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
+  const auto heap_metrics = std::make_shared<HeapMetrics>();
+  endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   ExpertServerOptions options = flags.server;
@@ -147,8 +150,8 @@ Action DefineExpertWithHooks(CLI::App& command, Clock& clock, Logging& logging,
                 "The most weights to hold, such as 24GiB; a balancer may fill "
                 "what the shard leaves")
       ->type_name("SIZE");
-  AddInFlightFlag(command, flags->server.max_in_flight_bytes);
-  command.add_flag("--no-batching{false}", flags->server.batching,
+  AddInFlightFlag(command, flags->server.service.max_in_flight_bytes);
+  command.add_flag("--no-batching{false}", flags->server.service.batcher.merge,
                    "Run each request alone: a baseline for benchmarks");
   flags->admin_token.AddTo(
       command, "Let a balancer that has this token load and unload copies");

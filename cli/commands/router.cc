@@ -8,6 +8,7 @@
 #include "cli/flags/router_flags.h"
 #include "cli/flags/value_flags.h"
 #include "router/router_server.h"
+#include "telemetry/heap_metrics.h"
 
 namespace moegate {
 namespace {
@@ -16,7 +17,7 @@ struct RouterFlags {
   std::string model;
   EndpointFlags endpoints = EndpointFlags::ForRouter();
   RouterOptions options;
-  TokenFlag expert_token = ExpertToken();
+  ExpertAccessFlags to_experts;
 };
 
 absl::Status RunRouter(const RouterFlags& flags, Clock& clock,
@@ -25,16 +26,13 @@ absl::Status RunRouter(const RouterFlags& flags, Clock& clock,
   logging.NeverBlock();
   const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
+  const auto heap_metrics = std::make_shared<HeapMetrics>();
+  endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   RouterOptions options = flags.options;
-  ClientAccess& to_experts = options.expert_access;
-  ASSIGN_OR_RETURN(to_experts.token, flags.expert_token.Read());
-  to_experts.insecure = flags.endpoints.insecure;
-  // Over TLS, the router presents its server certificate to the services too.
-  if (!to_experts.ca.empty())
-    std::tie(to_experts.cert, to_experts.key) =
-        std::tie(endpoints.access.cert, endpoints.access.key);
+  ASSIGN_OR_RETURN(options.expert_access,
+                   flags.to_experts.Read(flags.endpoints));
   ASSIGN_OR_RETURN(
       const auto server,
       RouterServer::Start(checkpoint, options, endpoints.listen,
@@ -52,17 +50,9 @@ absl::Status RunRouter(const RouterFlags& flags, Clock& clock,
 Action DefineRouter(CLI::App& command, Clock& clock, Logging& logging) {
   const auto flags = std::make_shared<RouterFlags>();
   AddModelFlag(command, "--model", flags->model);
-  AddParsedList(command, "--experts", flags->options.experts, Address::Parse,
-                "The expert services; a DNS name stands for all its addresses, "
-                "and is polled")
-      ->type_name("HOST:PORT,...")
-      ->required();
+  AddExpertsFlag(command, flags->options)->required();
   flags->endpoints.AddTo(command);
-  AddCaFlag(command, flags->options.expert_access.ca,
-            "Use TLS to the expert services, and trust those that this "
-            "authority signed");
-  flags->expert_token.AddTo(command,
-                            "The token that the expert services ask for");
+  flags->to_experts.AddTo(command);
   AddRouterFlags(command, flags->options);
   return
       [flags, &clock, &logging] { return RunRouter(*flags, clock, logging); };

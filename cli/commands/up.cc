@@ -12,6 +12,7 @@
 #include "cli/output/progress.h"
 #include "cli/output/service_table.h"
 #include "launcher/local_pool.h"
+#include "telemetry/heap_metrics.h"
 
 namespace moegate {
 namespace {
@@ -30,6 +31,8 @@ absl::Status RunUp(const UpFlags& flags,
   logging.NeverBlock();
   const IdleTrimmer trimmer;
   ASSIGN_OR_RETURN(const Endpoints endpoints, Endpoints::Open(flags.endpoints));
+  const auto heap_metrics = std::make_shared<HeapMetrics>();
+  endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
   const LocalPoolConfig config = {

@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//tests:__subpackages__",
 ])
 
@@ -36,7 +37,6 @@ cc_library(
         "//base:status",
         "//base:text",
         "//base:version",
-        "//telemetry:heap_metrics",
         "//telemetry:metrics",
         "@env//:absl",
     ],
@@ -72,6 +72,7 @@ cc_library(
     srcs = ["router_flags.cc"],
     hdrs = ["router_flags.h"],
     deps = [
+        ":access_flags",
         ":cli11",
         ":endpoints",
         ":routing_flags",

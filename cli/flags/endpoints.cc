@@ -50,15 +50,17 @@ absl::StatusOr<Endpoints> Endpoints::Open(const EndpointFlags& flags) {
   AddGauge(*endpoints.registry, "moegate_build_info", "Always 1.",
            {{"version", std::string(kVersion)}})
       .Set(1);
-  endpoints.registry->Include(endpoints.heap_metrics);
   if (flags.token) {
     ASSIGN_OR_RETURN(endpoints.access.token, flags.token->Read());
   }
   const bool allow_non_loopback =
       flags.insecure || endpoints.access.is_closed();
-  ASSIGN_OR_RETURN(
-      endpoints.listen,
-      WithContext(ListenAddress(flags.listen, allow_non_loopback), "--listen"));
+  if (flags.listens) {
+    ASSIGN_OR_RETURN(
+        endpoints.listen,
+        WithContext(ListenAddress(flags.listen, allow_non_loopback),
+                    "--listen"));
+  }
   const std::string wanted = flags.metrics.value_or(flags.default_metrics);
   if (wanted == "off") return endpoints;
   absl::StatusOr<Address> address = ListenAddress(wanted, allow_non_loopback);

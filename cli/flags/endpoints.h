@@ -8,7 +8,6 @@
 #include "CLI/CLI.hpp"
 #include "absl/status/statusor.h"
 #include "cli/flags/access_flags.h"
-#include "telemetry/heap_metrics.h"
 #include "telemetry/metrics.h"
 
 namespace moegate {
@@ -21,6 +20,8 @@ struct EndpointFlags {
   // If `listen` is empty, it has no default and --listen is required.
   void AddTo(CLI::App& command);
 
+  // False for a router that has callers only in its own process.
+  bool listens = true;
   std::string listen;
   std::optional<std::string> metrics;
   std::string default_metrics = "off";
@@ -46,7 +47,6 @@ struct Endpoints {
   ServerAccess access;
   std::shared_ptr<MetricsRegistry> registry =
       std::make_shared<MetricsRegistry>();
-  std::shared_ptr<HeapMetrics> heap_metrics = std::make_shared<HeapMetrics>();
   std::unique_ptr<MetricsEndpoint> metrics;  // null if they are off
 };
 

@@ -3,7 +3,6 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "cli/flags/endpoints.h"
 #include "cli/flags/routing_flags.h"
 #include "cli/flags/value_flags.h"
 
@@ -35,6 +34,33 @@ void AddRouterFlags(CLI::App& command, RouterOptions& options) {
       [&options] { options.replica_policy = ReplicaPolicy::kRoundRobin; },
       "Take replicas in turn, whatever their load: a baseline for benchmarks");
   AddRoutingFlags(command, options.routing);
+}
+
+CLI::Option* AddExpertsFlag(CLI::App& command, RouterOptions& options) {
+  return AddParsedList(
+             command, "--experts", options.experts, Address::Parse,
+             "The expert services; a DNS name stands for all its addresses, "
+             "and is polled")
+      ->type_name("HOST:PORT,...");
+}
+
+void ExpertAccessFlags::AddTo(CLI::App& command) {
+  AddCaFlag(command, ca,
+            "Use TLS to the expert services, and trust those that this "
+            "authority signed");
+  token.AddTo(command, "The token that the expert services ask for");
+}
+
+absl::StatusOr<ClientAccess> ExpertAccessFlags::Read(
+    const EndpointFlags& endpoints) const {
+  ClientAccess access = {.ca = ca, .insecure = endpoints.insecure};
+  ASSIGN_OR_RETURN(access.token, token.Read());
+  // Over TLS, the router presents its server certificate to the services too.
+  if (!ca.empty()) {
+    access.cert = endpoints.access.cert;
+    access.key = endpoints.access.key;
+  }
+  return access;
 }
 
 }  // namespace moegate

@@ -9,8 +9,8 @@ from safetensors.numpy import save
 
 from deploy.tests.chart import pod_specs
 from deploy.tests.containers import TOOLS
-from deploy.tests.mock_hub import MockHub
 from tests.cluster import eventually
+from tests.mock_hub import MockHub
 
 FIRST, SECOND = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
 COMMIT, NEWER_COMMIT = "1" * 40, "2" * 40

@@ -1,5 +1,7 @@
 package(default_visibility = [
     "//benchmarks:__subpackages__",
+    "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//expert_service:__subpackages__",
     "//kernels:__subpackages__",
     "//model:__subpackages__",
@@ -33,6 +35,7 @@ cc_library(
     hdrs = ["cpu_backend.h"],
     deps = [
         ":panel_kernels",
+        ":thread_pool",
         "//base:host",
         "//base:status",
         "//kernels:backend",
@@ -87,7 +90,7 @@ cc_library(
     deps = [
         ":lanes",
         ":packed_matrix",
-        ":vector_ops",
+        ":staged_rows",
         ":weight_readers",
         "//kernels:expert_groups",
         "@env//:highway",
@@ -124,8 +127,8 @@ cc_test(
         "//base:testing",
         "//kernels:reference",
         "//kernels:synthetic",
+        "//kernels/testing:each_instruction_set",
         "@env//:gtest_main",
-        "@env//:highway",
     ],
 )
 
@@ -150,6 +153,31 @@ cc_test(
         "//kernels:reference",
         "//kernels:synthetic",
         "@env//:gtest_main",
+        "@env//:highway",
+    ],
+)
+
+cc_library(
+    name = "staged_rows",
+    srcs = ["staged_rows.cc"],
+    hdrs = ["staged_rows.h"],
+    deps = [
+        ":memory",
+        ":packed_matrix",
+        ":vector_ops",
+        "//base:arithmetic",
+        "//kernels:dtype",
+    ],
+)
+
+cc_library(
+    name = "instruction_sets",
+    srcs = ["instruction_sets.cc"],
+    hdrs = ["instruction_sets.h"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "@env//:absl",
         "@env//:highway",
     ],
 )

@@ -37,13 +37,13 @@ const CpuExpert& ExpertOf(const ExpertGroup& group) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const BackendLimits& limits, int threads)
+  CpuBackend(const BackendLimits& limits, std::shared_ptr<ThreadPool> threads)
       : hidden_(limits.hidden),
         padded_width_(RoundUp(limits.max_width, kernels_.panel_width)),
         sum_stride_(
             StagedStride(DType::kF32, RoundUp(hidden_, kernels_.panel_width)) /
             4),
-        pool_(threads) {}
+        pool_(std::move(threads)) {}
 
   absl::Status Allocate() {
     for (int64_t rows = MaxBatchRows(hidden_);
@@ -62,7 +62,7 @@ class CpuBackend final : public Backend {
 
   std::string description() const override {
     return absl::StrFormat("cpu (%s, %d thread%s)", kernels_.name,
-                           pool_.threads(), pool_.threads() == 1 ? "" : "s");
+                           pool_->threads(), pool_->threads() == 1 ? "" : "s");
   }
 
   absl::StatusOr<int64_t> FreeBytes() override { return AvailableMemory(); }
@@ -81,7 +81,7 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<ResidentExpert>> Load(
       const ExpertSource& source) override {
     const auto pack = [&](const std::vector<const MatrixSource*>& sources) {
-      return PackedMatrix::Pack(sources, kernels_.panel_width, arena_, pool_);
+      return PackedMatrix::Pack(sources, kernels_.panel_width, arena_, *pool_);
     };
     auto expert = std::make_unique<CpuExpert>(source.shape);
     ASSIGN_OR_RETURN(expert->up, source.shape.gated
@@ -101,9 +101,9 @@ class CpuBackend final : public Backend {
       return Backend::LoadAll(sources);
     std::vector<absl::StatusOr<std::unique_ptr<ResidentExpert>>> experts(
         sources.size());
-    pool_.ParallelFor(std::ssize(sources),
-                      std::ssize(sources) * sources.front().shape.bytes(),
-                      [&](int64_t i) { experts[i] = Load(sources[i]); });
+    pool_->ParallelFor(std::ssize(sources),
+                       std::ssize(sources) * sources.front().shape.bytes(),
+                       [&](int64_t i) { experts[i] = Load(sources[i]); });
     return experts;
   }
 
@@ -200,12 +200,12 @@ class CpuBackend final : public Backend {
         if (is_first) new_rows_.push_back(slot.row);
       }
     }
-    pool_.ParallelFor(std::ssize(new_rows_),
-                      std::ssize(new_rows_) * hidden_ * 16, [&](int64_t i) {
-                        StageRow(batch.dtype, batch.rows[new_rows_[i]].input,
-                                 hidden_, operand,
-                                 input(new_rows_[i], operand));
-                      });
+    pool_->ParallelFor(std::ssize(new_rows_),
+                       std::ssize(new_rows_) * hidden_ * 16, [&](int64_t i) {
+                         StageRow(batch.dtype, batch.rows[new_rows_[i]].input,
+                                  hidden_, operand,
+                                  input(new_rows_[i], operand));
+                       });
   }
 
   void RunWave(std::span<const ExpertGroup> wave, DType dtype, DType operand) {
@@ -224,15 +224,15 @@ class CpuBackend final : public Backend {
       return std::span(rows).subspan(group.first_slot - first_slot, group.size);
     };
 
-    pool_.ParallelFor(std::ssize(up_tiles_), cost, [&](int64_t index) {
+    pool_->ParallelFor(std::ssize(up_tiles_), cost, [&](int64_t index) {
       const auto [group, panel] = up_tiles_[index];
       const UpTile& next =
           up_tiles_[std::min(index + 1, std::ssize(up_tiles_) - 1)];
-      kernels_.activate(
-          {&ExpertOf(*group).up, panel, rows_of(*group, input_rows_), operand,
-           ExpertOf(*next.group).up.panel(next.panel)},
-          group->expert->shape(), slots + group->first_slot,
-          rows_of(*group, intermediate_rows_).data());
+      kernels_.activate({ExpertOf(*group).up.panel(panel), panel,
+                         rows_of(*group, input_rows_), operand,
+                         ExpertOf(*next.group).up.panel(next.panel).data},
+                        group->expert->shape(), slots + group->first_slot,
+                        rows_of(*group, intermediate_rows_).data());
     });
 
     // The down projections. A tile owns some output columns of every row, and
@@ -242,8 +242,8 @@ class CpuBackend final : public Backend {
     // Consecutive panels stream from memory faster, so a tile takes up to four,
     // provided that each thread still gets several tiles.
     const int64_t panels_per_tile =
-        std::clamp<int64_t>(panels / (8 * pool_.threads()), 1, 4);
-    pool_.ParallelFor(
+        std::clamp<int64_t>(panels / (8 * pool_->threads()), 1, 4);
+    pool_->ParallelFor(
         CeilDiv(panels, panels_per_tile), cost, [&](int64_t tile) {
           const int64_t first = tile * panels_per_tile;
           const int64_t end = std::min(first + panels_per_tile, panels);
@@ -251,13 +251,15 @@ class CpuBackend final : public Backend {
             const PackedMatrix& down = ExpertOf(wave[i]).down;
             const std::byte* next_panel =
                 i + 1 < wave.size()
-                    ? ExpertOf(wave[i + 1]).down.panel(first)
+                    ? ExpertOf(wave[i + 1]).down.panel(first).data
                     : ExpertOf(wave.front())
-                          .down.panel(std::min(end, panels - 1));
+                          .down.panel(std::min(end, panels - 1))
+                          .data;
             for (int64_t panel = first; panel < end; ++panel) {
               kernels_.accumulate(
-                  {&down, panel, rows_of(wave[i], intermediate_rows_), operand,
-                   panel + 1 < end ? down.panel(panel + 1) : next_panel},
+                  {down.panel(panel), panel,
+                   rows_of(wave[i], intermediate_rows_), operand,
+                   panel + 1 < end ? down.panel(panel + 1).data : next_panel},
                   dtype, hidden_,
                   &accumulators_[wave[i].first_slot - first_slot]);
             }
@@ -269,7 +271,7 @@ class CpuBackend final : public Backend {
   const int64_t hidden_;
   const int64_t padded_width_;
   const int64_t sum_stride_;  // in floats
-  ThreadPool pool_;
+  const std::shared_ptr<ThreadPool> pool_;
   Arena arena_ = PageArena();
 
   BusyMeter meter_{BusyMeter::Clock::now()};
@@ -295,8 +297,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(
-    const BackendLimits& limits, int threads) {
-  auto backend = std::make_unique<CpuBackend>(limits, threads);
+    const BackendLimits& limits, std::shared_ptr<ThreadPool> threads) {
+  auto backend = std::make_unique<CpuBackend>(limits, std::move(threads));
   RETURN_IF_ERROR(backend->Allocate());
   return backend;
 }

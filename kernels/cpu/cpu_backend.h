@@ -5,14 +5,15 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace moegate {
 
 // Creates a backend that uses the best instruction set of this CPU, on
-// `threads` threads including the caller's. A row's output is bitwise the same
+// `threads`, which others may use too. A row's output is bitwise the same
 // whatever the other rows of its batch and the number of threads.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(
-    const BackendLimits& limits, int threads);
+    const BackendLimits& limits, std::shared_ptr<ThreadPool> threads);
 
 }  // namespace moegate
 

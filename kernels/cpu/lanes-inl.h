@@ -45,6 +45,15 @@ HWY_INLINE void WithStoredType(DType dtype, const Body& body) {
   }
 }
 
+// Calls `step(first, lanes)` on each vector of a row; only the last may be
+// partial.
+template <typename Step>
+HWY_INLINE void ForEachVector(size_t count, const Step& step) {
+  size_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) step(first, kLanes);
+  if (first < count) step(first, count - first);
+}
+
 // Loads only the first `lanes` values, and sets the rest to zero.
 template <typename Tag>
 HWY_INLINE hn::Vec<Tag> LoadLanes(Tag tag, const void* from, size_t lanes) {

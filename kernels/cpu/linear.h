@@ -12,8 +12,8 @@
 namespace moegate {
 
 // A linear layer, y = W x + bias, with f32 results. The router computes its
-// gate's logits with it, on the same GEMM kernels as the experts. Immutable,
-// and so thread-safe.
+// gate's logits with it, and a Program its projections, on the same GEMM
+// kernels as the experts. Immutable, and so thread-safe.
 class Linear {
  public:
   // Packs `source` into memory from `arena`, on the threads of `pool`.
@@ -26,10 +26,24 @@ class Linear {
   void Apply(DType dtype, std::span<const std::byte* const> rows,
              absl::FunctionRef<void(int64_t, std::span<float>)> consume) const;
 
+  // Writes y for staged row i to out[i * stride + ...], on the threads of
+  // `pool`. It also overwrites what follows y, up to a whole panel.
+  void Project(const StagedRows& staged, float* out, int64_t stride,
+               ThreadPool& pool) const;
+
+  // The type to stage rows in, for a model or a request of `dtype`.
+  DType OperandType(DType dtype) const {
+    return kernels_.OperandType(dtype, matrix_.type());
+  }
+  int64_t inputs() const { return inputs_; }
+
   // The cost of one row, in the units of ThreadPool::ParallelFor.
   int64_t row_cost() const { return inputs_ * outputs_ / 2; }
 
  private:
+  void ProjectPanel(int64_t panel, std::span<const std::byte* const> rows,
+                    DType operand, float* out, int64_t stride) const;
+
   PanelKernels kernels_ = PanelKernels::Best();
   PackedMatrix matrix_;
   int64_t inputs_ = 0;

@@ -4,18 +4,14 @@
 #include <vector>
 
 #include "base/testing.h"
-#include "hwy/targets.h"
 #include "kernels/reference.h"
 #include "kernels/synthetic.h"
+#include "kernels/testing/each_instruction_set.h"
 
 namespace moegate {
 namespace {
 
-// Runs each test on every instruction set that this CPU supports.
-class LinearTest : public testing::TestWithParam<int64_t> {
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
+using LinearTest = EachInstructionSet;
 
 TEST_P(LinearTest, IsF32WhateverItsInputs) {
   ThreadPool pool(1);
@@ -42,11 +38,7 @@ TEST_P(LinearTest, IsF32WhateverItsInputs) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, LinearTest,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& info) {
-                           return hwy::TargetName(info.param);
-                         });
+INSTANTIATE_FOR_EACH_INSTRUCTION_SET(LinearTest);
 
 }  // namespace
 }  // namespace moegate

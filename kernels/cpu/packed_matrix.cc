@@ -74,6 +74,31 @@ void DeinterleaveMxfp4Codes(std::byte* rows, int64_t count, WeightType type,
 
 }  // namespace
 
+void PackRows(WeightType type, const std::byte* from, int64_t rows,
+              int64_t columns, int64_t panel_width, int64_t lane,
+              std::byte* panel) {
+  // Each call transposes `bytes` of every row into the next part of the panel.
+  const auto append = [&](int64_t offset, int64_t bytes, int64_t unit) {
+    const auto transpose = unit == 4   ? Transpose<4>
+                           : unit == 2 ? Transpose<2>
+                                       : Transpose<1>;
+    transpose({from + offset, rows, type.RowBytes(columns), bytes}, panel_width,
+              panel + lane * unit);
+    panel += bytes * panel_width;
+  };
+  if (!type.quantized())
+    return append(0, type.CodeBytes(columns),
+                  type.dtype == DType::kF16 ? 2 : 4);
+  for (int64_t first = 0; first < columns; first += type.group) {
+    append(type.ScalesOffset(columns) + type.ScaleBytes(first),
+           type.ScaleBytes(1), type.ScaleBytes(1));
+    append(type.CodeBytes(first),
+           type.CodeBytes(std::min<int64_t>(
+               type.group, PackedMatrix::Depth(type, columns) - first)),
+           4);
+  }
+}
+
 absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
     std::span<const MatrixSource* const> sources, int64_t panel_width,
     Arena& arena, ThreadPool& pool) {
@@ -98,29 +123,6 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
   });
   for (const absl::Status& result : results) RETURN_IF_ERROR(result);
   return matrix;
-}
-
-void PackedMatrix::PackRows(const std::byte* from, int64_t rows,
-                            int64_t columns, int64_t lane,
-                            std::byte* panel) const {
-  // Each call transposes `bytes` of every row into the next part of the panel.
-  const auto append = [&](int64_t offset, int64_t bytes, int64_t unit) {
-    const auto transpose = unit == 4   ? Transpose<4>
-                           : unit == 2 ? Transpose<2>
-                                       : Transpose<1>;
-    transpose({from + offset, rows, type_.RowBytes(columns), bytes},
-              panel_width_, panel + lane * unit);
-    panel += bytes * panel_width_;
-  };
-  if (!type_.quantized())
-    return append(0, type_.CodeBytes(columns),
-                  type_.dtype == DType::kF16 ? 2 : 4);
-  for (int64_t first = 0; first < columns; first += type_.group) {
-    append(type_.ScalesOffset(columns) + type_.ScaleBytes(first),
-           type_.ScaleBytes(1), type_.ScaleBytes(1));
-    append(type_.CodeBytes(first),
-           type_.CodeBytes(std::min<int64_t>(type_.group, depth_ - first)), 4);
-  }
 }
 
 absl::Status PackedMatrix::PackPanel(
@@ -148,7 +150,8 @@ absl::Status PackedMatrix::PackPanel(
         MarkFp8Nans(buffer.get(), rows, type_, source->columns);
       if (type_.format == WeightFormat::kMxfp4)
         DeinterleaveMxfp4Codes(buffer.get(), rows, type_, source->columns);
-      PackRows(buffer.get(), rows, source->columns, lane, panel);
+      PackRows(type_, buffer.get(), rows, source->columns, panel_width_, lane,
+               panel);
       if (!source->bias.empty())
         std::copy_n(&source->bias[row], rows,
                     &bias_[index * panel_width_ + lane]);

@@ -17,6 +17,22 @@ namespace moegate {
 // The most columns that one step holds in any format. See PackedMatrix.
 inline constexpr int64_t kMaxStepColumns = 8;
 
+// One panel's weights. See PackedMatrix.
+struct Panel {
+  WeightType type;
+  const std::byte* data = nullptr;
+  int64_t depth = 0;
+  int64_t bytes = 0;
+  // [panel_width], or null.
+  const float* bias = nullptr;
+};
+
+// Transposes `rows` rows, in WeightType's layout, into the lanes of `panel`
+// that start at `lane`. It does not write the padding.
+void PackRows(WeightType type, const std::byte* from, int64_t rows,
+              int64_t columns, int64_t panel_width, int64_t lane,
+              std::byte* panel);
+
 // A weight matrix, repacked at load time into the layout that the GEMM kernels
 // stream.
 //
@@ -49,6 +65,10 @@ class PackedMatrix {
            LaneBytes(type, Depth(type, columns));
   }
 
+  static int64_t Depth(WeightType type, int64_t columns) {
+    return RoundUp(columns, type.quantized() ? 32 / type.CodeBytes(8) : 2);
+  }
+
   WeightType type() const { return type_; }
   // The length that input rows must have: the columns, rounded up to a whole
   // step.
@@ -56,28 +76,17 @@ class PackedMatrix {
   int64_t panels() const { return panels_; }
   int64_t panel_bytes() const { return panel_bytes_; }
 
-  const std::byte* panel(int64_t index) const {
-    return data_.get() + index * panel_bytes();
-  }
-  // Returns the panel's [panel_width] biases, or null if the matrix has none.
-  const float* bias(int64_t index) const {
-    return bias_.empty() ? nullptr : &bias_[index * panel_width_];
+  Panel panel(int64_t index) const {
+    return {type_, data_.get() + index * panel_bytes_, depth_, panel_bytes_,
+            bias_.empty() ? nullptr : &bias_[index * panel_width_]};
   }
 
  private:
-  static int64_t Depth(WeightType type, int64_t columns) {
-    return RoundUp(columns, type.quantized() ? 32 / type.CodeBytes(8) : 2);
-  }
-
   // The bytes that one matrix row takes in a panel.
   static int64_t LaneBytes(WeightType type, int64_t columns) {
     return type.CodeBytes(columns) + type.ScaleBytes(columns);
   }
 
-  // Transposes `rows` rows, in WeightType's layout, into the lanes of `panel`
-  // that start at `lane`.
-  void PackRows(const std::byte* from, int64_t rows, int64_t columns,
-                int64_t lane, std::byte* panel) const;
   absl::Status PackPanel(std::span<const MatrixSource* const> sources,
                          int64_t index);
 

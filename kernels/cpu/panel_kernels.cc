@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/vector_ops.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/panel_kernels.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -86,13 +84,13 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
   constexpr int64_t kInputPair = Multiplier::kPasses * sizeof(float);
   const std::byte* inputs[kRows];
   std::copy_n(rows, kRows, inputs);
-  const std::byte* step = product.matrix->panel(product.panel);
-  const int64_t end = product.matrix->depth() / 2 * kInputPair;
+  const std::byte* step = product.weights.data;
+  const int64_t end = product.weights.depth / 2 * kInputPair;
   const int64_t group =
-      kScaled ? product.matrix->type().group / 2 * kInputPair : end;
+      kScaled ? product.weights.type.group / 2 * kInputPair : end;
 
   static constexpr std::array<float, kPanelWidth> kNoBias = {};
-  const float* bias = product.matrix->bias(product.panel);
+  const float* bias = product.weights.bias;
   // The loop runs once for each quantisation group, or once in all for plain
   // weights. It scales the group's sums and adds them to `base`, which is the
   // bias at first and then the tile so far.
@@ -165,7 +163,7 @@ const BlockFunctions& PairFunctions(DType operand) {
 }
 
 const BlockFunctions& BlockFunctionsFor(const PanelProduct& product) {
-  const WeightType type = product.matrix->type();
+  const WeightType type = product.weights.type;
   if (type.format == WeightFormat::kFp8)
     return PairFunctions<Fp8Reader>(product.operand);
   if (type.format == WeightFormat::kMxfp4)
@@ -190,7 +188,7 @@ HWY_INLINE void Multiply(const PanelProduct& product, const Prologue& prologue,
   // busy while later blocks read this panel from cache.
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(product.next_panel),
                            CeilDiv(64, blocks)};
-  const int64_t fetched_per_block = product.matrix->panel_bytes() / blocks;
+  const int64_t fetched_per_block = product.weights.bytes / blocks;
   HWY_ALIGN float tile[kBlockRows * kPanelWidth];
   for (int64_t block = 0, first = 0; block < blocks; ++block) {
     const int64_t count = CeilDiv(rows - first, blocks - block);
@@ -298,19 +296,6 @@ HWY_EXPORT(TargetKernels);
 
 PanelKernels PanelKernels::Best() {
   return HWY_DYNAMIC_DISPATCH(TargetKernels)();
-}
-
-void StageRow(DType dtype, const std::byte* in, int64_t count, DType operand,
-              std::byte* out) {
-  const int64_t size = ByteSize(operand);
-  if (dtype == operand) {
-    std::memcpy(out, in, count * size);
-  } else {
-    Widen(dtype, in,
-          {reinterpret_cast<float*>(out), static_cast<size_t>(count)});
-  }
-  std::memset(out + count * size, 0,
-              (RoundUp(count, kMaxStepColumns) - count) * size);
 }
 
 }  // namespace moegate

@@ -11,16 +11,21 @@
 #include <string_view>
 
 #include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/staged_rows.h"
 #include "kernels/expert_groups.h"
 
 namespace moegate {
 
+// More rows than this no longer stay in cache from one panel to the next.
+inline constexpr int64_t kMaxProductRows = 320;
+
 // The operands of one call. Each output is summed over the depth in a fixed
 // order, so its value does not depend on the number of rows.
 struct PanelProduct {
-  const PackedMatrix* matrix = nullptr;
+  Panel weights;
+  // Which panel of the matrix it is, and so of the output.
   int64_t panel = 0;
-  // Pointers to the input rows, each [matrix->depth()]. An expert's rows
+  // Pointers to the input rows, each [weights.depth]. An expert's rows
   // therefore need not be copied together first.
   std::span<const std::byte* const> rows;
   // The type of the input rows. See PanelKernels::OperandType.
@@ -76,19 +81,6 @@ struct PanelKernels {
   void (*accumulate)(const PanelProduct& product, DType dtype, int64_t columns,
                      const RowAccumulator* accumulators);
 };
-
-// Converts a row of `count` values from `dtype` to `operand`, and pads it with
-// zeros to a multiple of kMaxStepColumns. `operand` is `dtype` or f32.
-void StageRow(DType dtype, const std::byte* in, int64_t count, DType operand,
-              std::byte* out);
-
-// The stride in bytes for rows that StageRow writes. It is an odd number of
-// cache lines, so that the rows of a product map to different cache sets.
-constexpr int64_t StagedStride(DType operand, int64_t count) {
-  return (CeilDiv(RoundUp(count, kMaxStepColumns) * ByteSize(operand), 64) |
-          1) *
-         64;
-}
 
 }  // namespace moegate
 

@@ -30,6 +30,27 @@ TEST(ThreadPoolTest, RunsEveryTileOnceWithCallersCompeting) {
   call();
 }
 
+TEST(ThreadPoolTest, ATeamOfAnySizeRunsEveryTileOnce) {
+  const ThreadPool::RunTeam five_threads = [](void (*member)(void*), void* data,
+                                              unsigned, unsigned) {
+    std::vector<std::jthread> others(4);
+    for (std::jthread& other : others) other = std::jthread(member, data);
+    member(data);
+  };
+  for (const int threads : {2, 8}) {
+    ThreadPool pool(threads);
+    for (int loop = 0; loop < 300; ++loop) {
+      // Workers that are still spinning after one loop meet the team in the
+      // next.
+      pool.UseTeamOnThisThread(loop % 2 == 0 ? five_threads : nullptr);
+      std::vector<int> runs(loop);
+      pool.ParallelFor(loop, kWorthSharing,
+                       [&](int64_t tile) { ++runs[tile]; });
+      ASSERT_THAT(runs, testing::Each(1));
+    }
+  }
+}
+
 TEST(ThreadPoolTest, ParkedThreadsAllWake) {
   ThreadPool pool(4);
   for (int loop = 0; loop < 50; ++loop) {

@@ -15,15 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace moegate::HWY_NAMESPACE {
 namespace {
 
-// Calls `step(first, lanes)` on each vector of a row; only the last may be
-// partial.
-template <typename Step>
-HWY_INLINE void ForEachVector(size_t count, const Step& step) {
-  size_t first = 0;
-  for (; first + kLanes <= count; first += kLanes) step(first, kLanes);
-  if (first < count) step(first, count - first);
-}
-
 template <bool kAdd>
 void WidenInto(DType dtype, const std::byte* in, std::span<float> out) {
   WithStoredType(dtype, [&]<typename Stored>(Stored) HWY_ATTR {
@@ -115,6 +106,39 @@ void Transpose(const std::byte* from, int64_t from_stride, int64_t rows,
   }
 }
 
+void DotRows(DType dtype, const std::byte* matrix, std::span<const float> x,
+             std::span<float> out) {
+  constexpr size_t kSums = 4;
+  constexpr size_t kPrefetchDistance = 4096;
+  WithStoredType(dtype, [&]<typename Stored>(Stored) HWY_ATTR {
+    const size_t whole = x.size() / (kSums * kLanes) * (kSums * kLanes);
+    for (float& result : out) {
+      const auto add = [&](size_t at, size_t lanes, Floats& sum) HWY_ATTR {
+        sum =
+            hn::MulAdd(LoadFloats<Stored>(matrix + at * sizeof(Stored), lanes),
+                       LoadFloats<float>(&x[at], lanes), sum);
+      };
+      Floats sums[kSums] = {};
+      for (size_t at = 0; at < whole; at += kSums * kLanes) {
+        HWY_UNROLL(4)
+        for (size_t i = 0; i < kSums; ++i) {
+          if (i * kLanes * sizeof(Stored) % 64 == 0)
+            __builtin_prefetch(
+                matrix + (at + i * kLanes) * sizeof(Stored) + kPrefetchDistance,
+                0, 2);
+          add(at + i * kLanes, kLanes, sums[i]);
+        }
+      }
+      ForEachVector(x.size() - whole, [&](size_t first, size_t lanes) HWY_ATTR {
+        add(whole + first, lanes, sums[0]);
+      });
+      result = hn::ReduceSum(kFloats, hn::Add(hn::Add(sums[0], sums[1]),
+                                              hn::Add(sums[2], sums[3])));
+      matrix += x.size() * sizeof(Stored);
+    }
+  });
+}
+
 int32_t NextLargestOfRow(std::span<const float> values, int32_t previous) {
   const hn::RebindToSigned<FloatTag> tag;
   const Floats minus_infinity = hn::Neg(hn::Inf(kFloats));
@@ -185,6 +209,7 @@ HWY_EXPORT(NarrowRow);
 HWY_EXPORT(RowIsFinite);
 HWY_EXPORT(NextLargestOfRow);
 HWY_EXPORT(Transpose);
+HWY_EXPORT(DotRows);
 HWY_EXPORT(SoftmaxRow);
 HWY_EXPORT(SigmoidRow);
 
@@ -208,6 +233,11 @@ void TransposeWords(const std::byte* from, int64_t from_stride, int64_t rows,
                     int64_t columns, std::byte* to, int64_t to_stride) {
   HWY_DYNAMIC_DISPATCH(Transpose)(from, from_stride, rows, columns, to,
                                   to_stride);
+}
+
+void MultiplyByVector(DType dtype, const std::byte* matrix,
+                      std::span<const float> x, std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(DotRows)(dtype, matrix, x, out);
 }
 
 int32_t NextLargest(std::span<const float> values, int32_t previous) {

@@ -30,6 +30,11 @@ bool AllFinite(DType dtype, const std::byte* values, int64_t count);
 void TransposeWords(const std::byte* from, int64_t from_stride, int64_t rows,
                     int64_t columns, std::byte* to, int64_t to_stride);
 
+// Sets out[i] to the dot product of `x` with row i of `matrix`, which is
+// [out.size(), x.size()] of `dtype`. It prefetches the rows that follow.
+void MultiplyByVector(DType dtype, const std::byte* matrix,
+                      std::span<const float> x, std::span<float> out);
+
 // Iterates over indices in descending order of value, with ties going to the
 // lower index. Returns the index that follows `previous`, or the argmax if
 // `previous` is -1. Returns -1 when only minus infinity is left. Calling it k

@@ -1,8 +1,8 @@
 load("//tools/bazel:cuda.bzl", "cuda_object")
-load("//tools/bazel:python.bzl", "pytest_test")
 
 package(default_visibility = [
     "//benchmarks:__subpackages__",
+    "//embedded:__subpackages__",
     "//kernels:__subpackages__",
     "//launcher:__subpackages__",
     "//tests:__subpackages__",
@@ -285,18 +285,6 @@ cc_library(
     ],
     deps = [
         "@env//:cuda_runtime",  # keep
-    ],
-)
-
-pytest_test(
-    name = "compiled_kernels_test",
-    size = "medium",
-    data = [
-        ":launch_mma",
-        ":launch_steps",
-        ":launch_wgmma",
-        "@env//:bin/cuobjdump",
-        "@env//:bin/nvdisasm",
     ],
 )
 

@@ -22,15 +22,6 @@
 namespace moegate {
 namespace {
 
-absl::StatusOr<int64_t> FreeBytesOn(int ordinal) {
-  size_t free = 0;
-  size_t total = 0;
-  RETURN_IF_ERROR(SelectGpu(ordinal));
-  RETURN_IF_ERROR(
-      CudaStatus(cudaMemGetInfo(&free, &total), "reading free memory"));
-  return static_cast<int64_t>(free);
-}
-
 class CudaGpu final : public Gpu {
  public:
   CudaGpu(int ordinal, const cudaDeviceProp& properties,
@@ -45,7 +36,9 @@ class CudaGpu final : public Gpu {
     return {10 * properties_.major + properties_.minor, cublas_.has_value()};
   }
 
-  absl::StatusOr<int64_t> FreeBytes() override { return FreeBytesOn(ordinal_); }
+  absl::StatusOr<int64_t> FreeBytes() override {
+    return GpuFreeBytes(ordinal_);
+  }
 
   std::optional<double> Utilization() override {
     // NVML and CUDA number the GPUs differently, so the PCI address is used.
@@ -137,8 +130,17 @@ absl::StatusOr<std::vector<int>> UsableGpus() {
   return UsableGpusIn(SurveyGpus());
 }
 
+absl::StatusOr<int64_t> GpuFreeBytes(int ordinal) {
+  size_t free = 0;
+  size_t total = 0;
+  RETURN_IF_ERROR(SelectGpu(ordinal));
+  RETURN_IF_ERROR(
+      CudaStatus(cudaMemGetInfo(&free, &total), "reading free memory"));
+  return static_cast<int64_t>(free);
+}
+
 absl::StatusOr<int64_t> ProbeFreeBytes(int ordinal) {
-  ASSIGN_OR_RETURN(const int64_t bytes, FreeBytesOn(ordinal));
+  ASSIGN_OR_RETURN(const int64_t bytes, GpuFreeBytes(ordinal));
   RETURN_IF_ERROR(
       CudaStatus(cudaDeviceReset(), "releasing this process's context"));
   return bytes;

@@ -19,7 +19,10 @@ namespace moegate {
 // that cannot be used.
 absl::StatusOr<std::vector<int>> UsableGpus();
 
-// Returns a GPU's free memory. It then destroys this process's CUDA context on
+// Returns a GPU's free memory, and makes it this thread's current GPU.
+absl::StatusOr<int64_t> GpuFreeBytes(int ordinal);
+
+// Like GpuFreeBytes, but it then destroys this process's CUDA context on
 // that GPU, so it must not be called by a process that uses the GPU itself.
 absl::StatusOr<int64_t> ProbeFreeBytes(int ordinal);
 

@@ -1,3 +1,5 @@
+load("//tools/bazel:python.bzl", "pytest_test")
+
 package(default_visibility = [
     "//kernels:__subpackages__",
     "//tests:__subpackages__",
@@ -135,5 +137,27 @@ cc_test(
         "//kernels/cuda:gpu_backend",
         "@env//:absl",
         "@env//:gtest_main",
+    ],
+)
+
+pytest_test(
+    name = "compiled_kernels_test",
+    size = "medium",
+    data = [
+        "//kernels/cuda:launch_mma",
+        "//kernels/cuda:launch_steps",
+        "//kernels/cuda:launch_wgmma",
+        "@env//:bin/cuobjdump",
+        "@env//:bin/nvdisasm",
+    ],
+)
+
+cc_library(
+    name = "each_instruction_set",
+    testonly = True,
+    hdrs = ["each_instruction_set.h"],
+    deps = [
+        "@env//:gtest_main",
+        "@env//:highway",
     ],
 )

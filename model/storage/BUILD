@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//expert_service:__subpackages__",
     "//launcher:__subpackages__",
     "//router:__subpackages__",

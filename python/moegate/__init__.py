@@ -1,4 +1,4 @@
-"""Calls a moegate router, and runs PyTorch models whose experts are behind one."""
+"""Calls a moegate router or starts one, and runs PyTorch models whose experts are behind one."""
 
 import importlib
 import sys
@@ -15,6 +15,7 @@ from moegate.client.errors import (
     UnavailableError,
 )
 from moegate.client.reply import Reply, Routing, Stats
+from moegate.native.pool import up
 
 if TYPE_CHECKING:
     from moegate.layers.export import export as export
@@ -34,6 +35,7 @@ __all__ = [
     "Routing",
     "Stats",
     "UnavailableError",
+    "up",
 ]
 
 # A pickle records the module of each class. Recording this one lets the classes move.

@@ -1,4 +1,5 @@
 package(default_visibility = [
+    "//embedded:__subpackages__",
     "//router:__subpackages__",
     "//tests:__subpackages__",
 ])

@@ -7,9 +7,10 @@
 
 namespace moegate {
 
-Membership::Membership(std::vector<Address> entries,
+Membership::Membership(std::vector<Peer> fixed, std::vector<Address> entries,
                        std::function<void(const std::vector<Peer>&)> observer)
-    : entries_(std::move(entries)),
+    : fixed_(std::move(fixed)),
+      entries_(std::move(entries)),
       observer_(std::move(observer)),
       resolved_(entries_.size()) {
   Refresh();
@@ -20,7 +21,7 @@ Membership::Membership(std::vector<Address> entries,
 }
 
 void Membership::Refresh() {
-  std::vector<Peer> peers;
+  std::vector<Peer> peers = fixed_;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     absl::StatusOr<std::vector<Address>> found = Resolve(entries_[entry]);
     if (!found.ok()) LOG_EVERY_N_SEC(WARNING, 60) << found.status().message();

@@ -15,15 +15,17 @@ namespace moegate {
 // has no addresses, its peers leave. If the look-up itself fails, they stay.
 class Membership {
  public:
-  // `observer` is given the peers, in the order of `entries`: first from the
-  // constructor, and then on another thread after each change.
-  Membership(std::vector<Address> entries,
+  // `observer` is given the `fixed` peers and then the others, in the order of
+  // `entries`: first from the constructor, and then on another thread after
+  // each change.
+  Membership(std::vector<Peer> fixed, std::vector<Address> entries,
              std::function<void(const std::vector<Peer>&)> observer);
   ~Membership() { stopping_.Notify(); }
 
  private:
   void Refresh();
 
+  const std::vector<Peer> fixed_;
   const std::vector<Address> entries_;
   const std::function<void(const std::vector<Peer>&)> observer_;
   // The latest addresses of each entry.

@@ -17,9 +17,11 @@ namespace moegate {
 // the addresses that DNS gives. A simulation does both itself.
 class PoolThreads {
  public:
-  // `entries` are addresses and DNS names. `pool` must outlive this.
-  PoolThreads(ServicePool& pool, std::vector<Address> entries)
-      : membership_(std::move(entries),
+  // The pool gets the `fixed` peers, and then those of `entries`, which are
+  // addresses and DNS names. `pool` must outlive this.
+  PoolThreads(ServicePool& pool, std::vector<Peer> fixed,
+              std::vector<Address> entries)
+      : membership_(std::move(fixed), std::move(entries),
                     std::bind_front(&ServicePool::SetPeers, &pool)),
         ticker_([this, &pool] {
           do {

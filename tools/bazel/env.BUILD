@@ -41,6 +41,12 @@ cc_library(
     linkopts = ["-Wl,--push-state,--no-as-needed,-ltcmalloc_minimal,--pop-state"],
 )
 
+# The stable ABI, so that one build loads into Python 3.11 and every later version.
+cc_library(
+    name = "python_headers",
+    defines = ["Py_LIMITED_API=0x030b0000"],
+)
+
 cc_library(
     name = "boost_context",
     linkopts = ["-lboost_context"],

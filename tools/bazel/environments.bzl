@@ -62,6 +62,7 @@ def _build_environment_impl(ctx):
         "CUDA": "%s/targets/%s-linux" % (prefix, "sbsa" if cpu == "aarch64" else cpu),
         "LINK_FLAGS": link_flags,
         "PREFIX": prefix,
+        "PYTHON_INCLUDE": _run(ctx, [prefix + "/bin/python", "-c", "import sysconfig; print(sysconfig.get_path('include'))"]),
         "TRIPLE": cpu + "-conda-linux-gnu",
     }.items()]))
     ctx.symlink(Label(":env.BUILD"), "BUILD")

@@ -50,6 +50,14 @@ def error_for(code: grpc.StatusCode, message: str) -> MoegateError:
     return error
 
 
+_BY_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
+
+
+def error_for_number(number: int, message: str) -> MoegateError:
+    """Takes a status code as the router sends it. The extension module calls this too."""
+    return error_for(_BY_NUMBER[number], message)
+
+
 def timed_out(address: str, timeout: float | None) -> MoegateError:
     message = f"router {address} did not answer within {timeout} s"
     return error_for(grpc.StatusCode.DEADLINE_EXCEEDED, message)

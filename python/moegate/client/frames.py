@@ -5,11 +5,10 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import grpc
 import numpy as np
 
 from moegate.client import arrays
-from moegate.client.errors import error_for
+from moegate.client.errors import error_for_number
 from moegate.v1 import router_pb2
 
 # The value of a routing option. None leaves it unset.
@@ -18,7 +17,6 @@ Option = float | str | None
 _CHUNK_BYTES = 1 << 20
 # A stream carries one request at a time, so every request can have the same id.
 _REQUEST_ID = 1
-_STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 def set_options(message: router_pb2.RoutingOptions, options: Mapping[str, Option]) -> None:
@@ -38,6 +36,7 @@ class RequestFrames:
     """One forward request, which may be sent more than once. See `Client.forward` for arguments.
 
     Attributes:
+        message, payload: the ForwardRequest, and apart from it the bytes of its hidden states.
         is_chunked: whether it takes more than one frame.
     """
 
@@ -53,7 +52,7 @@ class RequestFrames:
         checkpoint_id: str,
     ) -> None:
         self._first = router_pb2.ForwardStreamRequest()
-        request = self._first.message
+        self.message = request = self._first.message
         request.layer = str(layer)
         request.return_routing = return_routing
         request.return_stats = return_stats
@@ -65,23 +64,23 @@ class RequestFrames:
             if array is not None:
                 message = getattr(request, name)
                 message.data = arrays.encode(array, message).tobytes()
-        self._payload = arrays.encode(hidden_states, request.hidden_states)
-        request.hidden_states.data = self._payload[:_CHUNK_BYTES].tobytes()
-        self._first.frame.request_id = _REQUEST_ID
-        self._first.frame.total_bytes = len(self._payload)
-        self.is_chunked = len(self._payload) > _CHUNK_BYTES
+        self.payload = arrays.encode(hidden_states, request.hidden_states)
+        self.is_chunked = len(self.payload) > _CHUNK_BYTES
 
     def serialize(self, expiry: float) -> Iterator[bytes]:
         """Yields the frames. `expiry` is the deadline, by `time.monotonic`, or infinity."""
+        self.message.hidden_states.data = self.payload[:_CHUNK_BYTES].tobytes()
+        self._first.frame.request_id = _REQUEST_ID
+        self._first.frame.total_bytes = len(self.payload)
         if expiry < math.inf:
             micros = math.ceil((expiry - time.monotonic()) * 1e6)
             self._first.frame.time_left_micros = max(1, micros)
         yield self._first.SerializeToString()
-        for offset in range(_CHUNK_BYTES, len(self._payload), _CHUNK_BYTES):
+        for offset in range(_CHUNK_BYTES, len(self.payload), _CHUNK_BYTES):
             envelope = router_pb2.ForwardStreamRequest()
             envelope.frame.request_id = _REQUEST_ID
             envelope.frame.offset = offset
-            envelope.frame.data = self._payload[offset : offset + _CHUNK_BYTES].tobytes()
+            envelope.frame.data = self.payload[offset : offset + _CHUNK_BYTES].tobytes()
             yield envelope.SerializeToString()
 
 
@@ -100,7 +99,7 @@ class ReplyAssembler:
         envelope = router_pb2.ForwardStreamResponse.FromString(serialized)
         frame = envelope.frame
         if frame.status_code:
-            raise error_for(_STATUS_CODES[frame.status_code], frame.status_message)
+            raise error_for_number(frame.status_code, frame.status_message)
         if envelope.HasField("message"):
             self._response = envelope.message
             data = self._response.output.data

@@ -9,6 +9,7 @@ from moegate.client.blocking_client import Client
 from moegate.client.frames import Option, set_options
 from moegate.client.reply import Routing
 from moegate.layers import openmp
+from moegate.native.pool import LocalClient
 from moegate.v1 import router_pb2
 
 
@@ -54,9 +55,12 @@ class RemoteMoE(torch.nn.Module):
         modality: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Returns the layer's output. See `Client.forward` for the arguments."""
-        if channel.is_loopback(self.client.address):
+        client = self.client
+        if isinstance(client, LocalClient) and client.computes_on_calling_thread:
+            client.use_team(openmp.team_function())
+        elif isinstance(client, LocalClient) or channel.is_loopback(client.address):
             openmp.pause_threads()
-        reply = self.client.forward(
+        reply = client.forward(
             self.layer,
             hidden_states,
             mask=mask,

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub.constants
 import safetensors
 import torch
 

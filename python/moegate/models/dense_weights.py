@@ -5,10 +5,7 @@ so that no weight is in memory twice and none changes with its file. It expands 
 config's block size, since transformers' guess from the shapes is wrong for partial edge blocks.
 """
 
-import ctypes
 import math
-import mmap
-import sys
 from typing import Any
 
 import safetensors
@@ -16,6 +13,8 @@ import torch
 from transformers import ConversionOps, WeightConverter
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from moegate.native.tensors import release_pages
 
 _METHOD = "moegate"
 _CHUNK_VALUES = 1 << 18
@@ -33,15 +32,6 @@ def choose_quantizer(whole: Any, config: Any, kwargs: dict[str, Any]) -> None:
         config.quantization_config = {"quant_method": _METHOD, "weight_block_size": size}
     elif size:
         raise ValueError("quantization_config cannot be applied to a checkpoint that is in FP8")
-
-
-def _release_pages(tensor: torch.Tensor) -> None:
-    """Mapped pages count towards the process's memory. `tensor` must not be read again."""
-    start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
-    length = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    if sys.platform == "linux" and tensor.is_cpu and length > 0:
-        madvise = ctypes.CDLL(None).madvise
-        madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 class _Expand(ConversionOps):  # type: ignore[misc]
@@ -66,7 +56,7 @@ class _Expand(ConversionOps):  # type: ignore[misc]
                 factors = scales[rows].repeat_interleave(block_columns, 1)[:, : part.shape[1]]
                 part = factors.mul_(part.float())
             matrix[rows] = part
-            _release_pages(stored[rows])
+            release_pages(stored[rows])
         # A parameter that is offloaded keeps the dtype of its placeholder.
         placeholder = model.get_parameter(full_layer_name)
         placeholder.data = placeholder.data.to(matrix.dtype)

@@ -17,6 +17,8 @@ from moegate.models import adapters, checkpoint, dense_weights
 from moegate.models.families import FAMILIES
 from moegate.models.remote_block import take_routing_options
 from moegate.models.remote_model import model_class_for, refuse_router_logits
+from moegate.native import linear
+from moegate.native.pool import LocalClient
 
 
 def from_pretrained(
@@ -32,7 +34,8 @@ def from_pretrained(
     Args:
         model: a folder, or the id of a model in the local Hugging Face cache. It may be, or
             hold, a PEFT adapter that leaves the MoE blocks alone.
-        router: the HOST:PORT of a router that serves this checkpoint, or a `Client` of it.
+        router: the HOST:PORT of a router that serves this checkpoint, or a `Client` of it. With
+            one from `moegate.up`, the Linear modules on the CPU use its kernels too.
         dtype: that of the weights held here, and so of the requests. "auto" is the checkpoint's.
         timeout: seconds allowed for each call to the router.
         **kwargs: routing options, such as `routing_top_k` and `capacity_factor`. The rest, such
@@ -81,6 +84,8 @@ def from_pretrained(
     loaded = model_class_for(config).from_pretrained(
         str(folder), family, blocks, config=config, dtype=dtype, **kwargs
     )
+    if isinstance(client, LocalClient):
+        linear.use_kernels(loaded, client)
     if named != folder:
         loaded.load_adapter(str(named), kwargs.get("adapter_name"))
     loaded.name_or_path = loaded.config.name_or_path = os.fspath(model)

@@ -78,9 +78,8 @@ def create_app(
             raise ApiError(503, "the router does not answer, or some experts are not served")
         return JSONResponse({"status": "ok"})
 
-    async def scrape(_: Request) -> Response:
-        text = prometheus_client.generate_latest(metrics.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
+    def scrape(_: Request) -> Response:
+        return Response(metrics.scrape(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
 
     routes = [
         Route("/v1/chat/completions", generating(requests.ChatRequest), methods=["POST"]),

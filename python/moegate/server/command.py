@@ -6,8 +6,9 @@ import socket
 import sys
 from collections.abc import Callable, Sequence
 
-from moegate.client.channel import Access, is_loopback, read_token
+from moegate.client.channel import is_loopback, read_token
 from moegate.client.errors import MoegateError
+from moegate.native import library
 
 
 def _at_least(least: float, kind: type = int) -> Callable[[str], float]:
@@ -21,16 +22,25 @@ def _at_least(least: float, kind: type = int) -> Callable[[str], float]:
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m moegate")
+    parser = argparse.ArgumentParser(prog="moegate")
     serve = parser.add_subparsers(required=True, dest="command").add_parser(
         "serve",
         help="serve a model through OpenAI's API",
-        description="Serves a model through OpenAI's API. Its experts are behind a router.",
+        description="Serves a model through OpenAI's API.",
         allow_abbrev=False,
     )
     add = serve.add_argument
-    add("model", help="a checkpoint's folder, or its id in the local Hugging Face cache")
-    add("--router", required=True, metavar="HOST:PORT", help="a router that serves this model")
+    add("model", help="a checkpoint's folder, or its id on the Hugging Face Hub")
+    elsewhere = serve.add_mutually_exclusive_group().add_argument
+    elsewhere("--router", metavar="HOST:PORT", help="use this router, which serves the model")
+    elsewhere("--experts", metavar="HOST:PORT,...", help="use these expert services")
+    add(
+        "--devices",
+        metavar="D,...",
+        help="where this process runs experts: cpu or cuda:N; default: the GPUs and then the CPU, "
+        "or nowhere with --experts",
+    )
+    add("--threads", type=_at_least(1), metavar="N", help="on the CPU; default: one for each core")
     add("--listen", default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s")
     add("--name", help="the model's name in the API; default: as given above")
     add(
@@ -69,9 +79,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     for flag, text in (
         ("tls-cert", "this server's certificate, which turns TLS on"),
         ("tls-key", "its private key"),
-        ("tls-ca", "the authority of the router's certificate"),
+        ("tls-ca", "the authority of the router's or the services' certificates"),
         ("token-file", "holds the API key that callers need"),
         ("router-token-file", "holds the router's token"),
+        ("expert-token-file", "holds the token of the services in --experts"),
     ):
         # Each leaves the environment, where the router's client would take it for its own.
         default = os.environ.pop("MOEGATE_" + flag.upper().replace("-", "_"), None)
@@ -101,6 +112,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             serve.error(f"--{name.replace('_', '-')} is empty")
     if (flags.tls_cert is None) != (flags.tls_key is None):
         serve.error("--tls-cert and --tls-key go together")
+    if flags.router and flags.devices:
+        serve.error("--devices cannot be used with --router, which has the experts")
     return flags
 
 
@@ -135,14 +148,17 @@ def _serve(flags: argparse.Namespace) -> None:
             f"{flags.listen} is outside loopback, so it needs --tls-cert, --tls-key and "
             "--token-file, or else --insecure"
         )
-    cert, key = (flags.tls_cert, flags.tls_key) if flags.tls_ca else (None, None)
-    access = Access(flags.tls_ca, cert, key, flags.router_token_file, flags.insecure)
+    if not flags.router and not library.is_installed():
+        raise ValueError(
+            "this is the pure Python package, so it needs --router; to run the experts here, "
+            "install the package at the root of the repository: pip install '.[serve]'"
+        )
     with _bind(flags.listen) as listener:
         try:
             from moegate.server import startup
         except ModuleNotFoundError as error:
             raise ValueError(f"it needs {error.name}: install moegate[serve]") from None
-        startup.serve(flags, listener, token, access)
+        startup.serve(flags, listener, token)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,12 +1,16 @@
 """The endpoint's Prometheus metrics."""
 
+from collections.abc import Callable
+
 import prometheus_client as prometheus
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 180)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, scrape_pool: Callable[[], str] = str) -> None:
+        """`scrape_pool` returns the metrics of a pool in this process, as text."""
+        self._scrape_pool = scrape_pool
         self.registry = registry = prometheus.CollectorRegistry()
 
         def histogram(name: str, text: str) -> prometheus.Histogram:
@@ -37,3 +41,6 @@ class Metrics:
         self.ended = counter("sequences", "Sequences that have ended, by why.", "reason")
         for reason in ("stop", "length", "cancelled", "error"):
             self.ended.labels(reason)
+
+    def scrape(self) -> bytes:
+        return prometheus.generate_latest(self.registry) + self._scrape_pool().encode()

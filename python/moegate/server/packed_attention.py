@@ -5,7 +5,7 @@ This takes attention's place through transformers' attention interface, and keep
 values of each sequence apart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -105,6 +105,23 @@ def _attend(
     return output.reshape(1, heads, queries, -1)
 
 
+def attend_packed(
+    caches: Sequence[KeyValues],
+    lengths: list[int],
+    layer: int,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *settings: Any,
+) -> torch.Tensor:
+    """Extends each sequence's cache. The `settings` are the last three arguments of `_attend`."""
+    parts = (torch.split(part, lengths, 2) for part in (query, key, value))
+    outputs = []
+    for cache, queries, *new in zip(caches, *parts, strict=True):
+        outputs.append(_attend(queries, *cache.append(layer, *new), *settings).transpose(1, 2))
+    return torch.cat(outputs, 1)
+
+
 def _packed_attention(
     module: Any,
     query: torch.Tensor,
@@ -113,21 +130,14 @@ def _packed_attention(
     attention_mask: None,
     *,
     scaling: float,
-    packed_caches: Sequence[KeyValues],
-    packed_lengths: list[int],
+    packed_attend: Callable[..., torch.Tensor],
     packed_windows: Sequence[int | None],
     s_aux: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """The `packed_` arguments are given to the model's `forward`, which passes them down."""
     layer = module.layer_idx
-    parts = (torch.split(part, packed_lengths, 2) for part in (query, key, value))
-    outputs = []
-    for cache, queries, *new in zip(packed_caches, *parts, strict=True):
-        keys, values = cache.append(layer, *new)
-        output = _attend(queries, keys, values, scaling, packed_windows[layer], s_aux)
-        outputs.append(output.transpose(1, 2))
-    return torch.cat(outputs, 1), None
+    return packed_attend(layer, query, key, value, scaling, packed_windows[layer], s_aux), None
 
 
 transformers.AttentionInterface.register(NAME, _packed_attention)

@@ -2,8 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from typing import Protocol
 
-from moegate.server.packed_attention import KeyValues, room_for
+from moegate.server.packed_attention import room_for
+
+
+class KeyValues(Protocol):
+    length: int
+
+    def copy_prefix(self, length: int) -> "KeyValues": ...
 
 
 class PrefixCache:

@@ -1,7 +1,10 @@
 """Runs a model's `forward` on the next tokens of several sequences."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -9,8 +12,12 @@ import transformers
 
 from moegate.layers.remote_moe import remote_layers
 from moegate.models.padding import depends_on_batch
+from moegate.native.program import Program
+from moegate.native.tracing import Trace, Tracer, UntraceableError
 from moegate.server import packed_attention
 from moegate.server.packed_attention import KeyValues
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +49,31 @@ class BatchDependentRoutingError(ValueError):
     pass
 
 
+def _check_routing(options: Mapping[str, float | str]) -> None:
+    if depends_on_batch(options):
+        raise BatchDependentRoutingError(
+            "the router's rule depends on a token's batch mates, so callers would change each "
+            "other's answers; start it without a capacity, Expert Choice, gshard or epsilon"
+        )
+
+
+def _pack(pieces: Sequence[Piece]) -> tuple[list[int], list[int]]:
+    """Returns the pieces' tokens end to end, and their positions."""
+    tokens: list[int] = []
+    positions: list[int] = []
+    for piece in pieces:
+        tokens += piece.tokens
+        positions += range(piece.cache.length, piece.cache.length + len(piece.tokens))
+    return tokens, positions
+
+
+def _unpack(pieces: Sequence[Piece], logits: torch.Tensor) -> list[torch.Tensor]:
+    """Marks the pieces as computed, and returns each one's logits."""
+    for piece in pieces:
+        piece.cache.length += len(piece.tokens)
+    return list(torch.split(logits, [piece.wanted for piece in pieces]))
+
+
 class _Model:
     """Calls a model, and makes sure that the router treated each token by itself."""
 
@@ -52,12 +84,8 @@ class _Model:
     def _call(self, tokens: Sequence[int], **arguments: Any) -> torch.Tensor:
         logits: torch.Tensor = self._model(self._tensor(tokens)[None], **arguments).logits[0]
         # This is checked every time, since a router may restart with other flags.
-        routing = self._layer.last_routing
-        if routing is not None and depends_on_batch(routing.options):
-            raise BatchDependentRoutingError(
-                "the router's rule depends on a token's batch mates, so callers would change each "
-                "other's answers; start it without a capacity, Expert Choice, gshard or epsilon"
-            )
+        if self._layer.last_routing is not None:
+            _check_routing(self._layer.last_routing.options)
         return logits.to("cpu", torch.float32)
 
     def _tensor(self, values: Sequence[int]) -> torch.Tensor:
@@ -81,25 +109,58 @@ class PackedRunner(_Model):
         return sum(part[:, :, 0].nbytes for pair in cache.layers.values() for part in pair)
 
     def forward(self, pieces: Sequence[Piece]) -> list[torch.Tensor]:
-        tokens: list[int] = []
-        positions: list[int] = []
-        kept: list[int] = []
-        for piece in pieces:
-            tokens += piece.tokens
-            positions += range(piece.cache.length, piece.cache.length + len(piece.tokens))
-            kept += range(len(tokens) - piece.wanted, len(tokens))
+        tokens, positions = _pack(pieces)
+        ends = itertools.accumulate(len(piece.tokens) for piece in pieces)
+        kept = [range(end - piece.wanted, end) for piece, end in zip(pieces, ends, strict=True)]
+        caches, lengths = [each.cache for each in pieces], [len(each.tokens) for each in pieces]
         logits = self._call(
             tokens,
             position_ids=self._tensor(positions)[None],
-            logits_to_keep=self._tensor(kept),
+            logits_to_keep=self._tensor([*itertools.chain(*kept)]),
             use_cache=False,
-            packed_caches=[piece.cache for piece in pieces],
-            packed_lengths=[len(piece.tokens) for piece in pieces],
+            packed_attend=functools.partial(packed_attention.attend_packed, caches, lengths),
             packed_windows=self._windows,
         )
-        for piece in pieces:
-            piece.cache.length += len(piece.tokens)
-        return list(torch.split(logits, [piece.wanted for piece in pieces]))
+        return _unpack(pieces, logits)
+
+    def trace(self) -> Trace:
+        """Raises UntraceableError if the model does something that a program cannot."""
+        tracer = Tracer()
+
+        def forward(ids: torch.Tensor, positions: torch.Tensor) -> Any:
+            return self._model(
+                ids,
+                position_ids=positions,
+                use_cache=False,
+                packed_attend=lambda _layer, *arguments: tracer.attend(*arguments),
+                packed_windows=self._windows,
+            ).logits
+
+        with torch.no_grad():
+            trace = tracer.trace(self._model, forward)
+        if self._layer.last_routing is not None:
+            _check_routing(self._layer.last_routing.options)
+        return trace
+
+
+class ProgramRunner:
+    """Computes all the pieces in one call of a compiled program, with no Python in between."""
+
+    packs = True
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def new_cache(self) -> Any:
+        return self._program.new_cache()
+
+    def cache_bytes(self, cache: Any) -> int:
+        return self._program.position_bytes
+
+    def forward(self, pieces: Sequence[Piece]) -> list[torch.Tensor]:
+        ids, positions = torch.tensor(_pack(pieces))[:, None]
+        sizes = [(piece.cache, len(piece.tokens), piece.wanted) for piece in pieces]
+        return _unpack(pieces, self._program.run(ids, positions, sizes))
 
 
 class PlainRunner(_Model):
@@ -127,10 +188,24 @@ class PlainRunner(_Model):
         ]
 
 
-def runner_for(model: Any) -> Runner:
-    """Takes over `model`, which may then no longer be called in the usual way."""
+def runner_for(model: Any, threads: object | None = None) -> Runner:
+    """Takes over `model`, which may then no longer be called in the usual way.
+
+    If it is given the compiled code's `threads`, a model on the CPU runs on those where it can.
+    """
     windows = packed_attention.sliding_windows(model.config)
-    return PlainRunner(model) if windows is None else PackedRunner(model, windows)
+    if windows is None:
+        return PlainRunner(model)
+    packed = PackedRunner(model, windows)
+    if threads is None or model.device.type != "cpu":
+        return packed
+    try:
+        trace = packed.trace()
+    except UntraceableError as error:
+        _log.warning("torch runs this model's attention, which is slower, because %s", error)
+        return packed
+    client = next(iter(remote_layers(model).values())).client
+    return ProgramRunner(Program(trace, model.dtype, client, threads, _check_routing))
 
 
 def bytes_per_token(runner: Runner) -> int:

@@ -1,11 +1,14 @@
-"""Chooses a sequence's next token, with transformers' logits processors."""
+"""Chooses a sequence's next token, from the distribution that transformers' `generate` would."""
 
 import dataclasses
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
 import torch
-import transformers
+from transformers import RepetitionPenaltyLogitsProcessor
 
 # The keys of a generation config that do not bear on which tokens are generated.
 _INERT_KEYS = {
@@ -94,39 +97,50 @@ class Sampler:
 
     def __init__(self, sampling: Sampling, seed: int) -> None:
         self._sampling = sampling
-        self._generator = torch.Generator().manual_seed(seed % 2**64)
-        self._biased = torch.tensor(list(sampling.logit_bias), dtype=torch.long)
-        self._bias = torch.tensor(list(sampling.logit_bias.values()), dtype=torch.float32)
-        self._filters: list[Any] = []
-        if sampling.top_k > 0:
-            self._filters.append(transformers.TopKLogitsWarper(sampling.top_k))
-        if sampling.top_p < 1:
-            self._filters.append(transformers.TopPLogitsWarper(sampling.top_p))
-        if sampling.min_p > 0:
-            self._filters.append(transformers.MinPLogitsWarper(sampling.min_p))
+        self._random = random.Random(seed % 2**64)
+        self._biased = np.array(list(sampling.logit_bias), int)
+        self._bias = np.array(list(sampling.logit_bias.values()), np.float32)
 
     def choose(self, logits: torch.Tensor, tokens: Sequence[int], prompt_length: int) -> int:
         """`logits` are f32, [vocabulary]. `tokens` is the whole sequence so far."""
         sampling = self._sampling
-        if not logits.max().isfinite():
+        # On one row, NumPy is several times as fast as torch.
+        scores = logits.numpy().copy()
+        if not np.isfinite(scores.max()):
             raise FloatingPointError("the model's logits are not finite")
-        scores: Any = logits.index_add(0, self._biased, self._bias)[None]
+        scores[self._biased] += self._bias
         if sampling.repetition_penalty != 1:
-            penalty = transformers.RepetitionPenaltyLogitsProcessor(sampling.repetition_penalty)
-            history: Any = torch.tensor([tokens])
-            scores = penalty(history, scores)
+            penalty: Any = RepetitionPenaltyLogitsProcessor(sampling.repetition_penalty)
+            scores = penalty(torch.tensor([tokens]), torch.from_numpy(scores)[None]).numpy()[0]
         if sampling.presence_penalty or sampling.frequency_penalty:
             # As in OpenAI's API, these count only the tokens that were generated.
-            new = torch.tensor(tokens[prompt_length:], dtype=torch.long)
-            counts = new.bincount(minlength=len(logits))
-            scores -= sampling.frequency_penalty * counts + sampling.presence_penalty * (counts > 0)
-        if sampling.temperature == 0:
-            return int(scores.argmax())
+            new, counts = np.unique(np.array(tokens[prompt_length:], int), return_counts=True)
+            scores[new] -= sampling.frequency_penalty * counts + sampling.presence_penalty
+        return int(scores.argmax()) if sampling.temperature == 0 else self._draw(scores)
+
+    def _draw(self, scores: npt.NDArray[np.float32]) -> int:
+        """Applies top-k, top-p and min-p in that order, as transformers does.
+
+        Its own filters sort the whole vocabulary, which can take as long as the model's step.
+        """
+        sampling = self._sampling
+        ids = None
+        if 0 < sampling.top_k < len(scores):
+            ids = np.flatnonzero(scores >= np.partition(scores, -sampling.top_k)[-sampling.top_k])
+            scores = scores[ids]
         # Subtracting the best score first keeps a tiny temperature from overflowing.
-        scores = (scores - scores.max()) / max(sampling.temperature, 1e-30)
-        for keep_likely in self._filters:
-            scores = keep_likely(None, scores)
-        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._generator))
+        with np.errstate(over="ignore"):
+            weights = np.exp((scores - scores.max()) / max(sampling.temperature, 1e-30))
+        least = sampling.min_p
+        if sampling.top_p < 1:
+            total = weights.sum(dtype=np.float64)
+            # The tokens that this leaves out have less than 1 - top_p of the weight between them.
+            likely = np.sort(weights[weights >= (1 - sampling.top_p) * total / len(weights) / 2])
+            sums = likely[::-1].cumsum(dtype=np.float64)
+            least = max(least, likely[::-1][sums[:-1].searchsorted(sampling.top_p * total)])
+        bounds = np.where(weights >= least, weights, 0).cumsum(dtype=np.float64)
+        drawn = bounds.searchsorted(self._random.random() * bounds[-1], "right")
+        return int(drawn if ids is None else ids[drawn])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import json
 import logging
 import secrets
@@ -18,11 +19,11 @@ import transformers
 import uvicorn
 
 from moegate.client.blocking_client import Client
-from moegate.client.channel import Access
 from moegate.client.errors import MoegateError
-from moegate.models.checkpoint import find_folder
 from moegate.models.pretrained import from_pretrained
-from moegate.server import runners
+from moegate.native import library
+from moegate.native.pool import LocalClient
+from moegate.server import experts, runners
 from moegate.server.app import create_app
 from moegate.server.metrics import Metrics
 from moegate.server.packed_attention import BLOCK_TOKENS
@@ -35,22 +36,26 @@ _DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 _DRAIN_SECONDS = 20
 
 
-def _load_model(flags: argparse.Namespace, client: Client) -> Any:
+def _choose_device(flags: argparse.Namespace) -> torch.device:
     device = flags.device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        torch.empty(0, device=device)
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"--device {device} cannot be used: {error}") from None
-    model = from_pretrained(
-        flags.model, client, dtype=_DTYPES.get(flags.dtype, "auto"), device_map=device
-    )
+
+
+def _load_model(
+    flags: argparse.Namespace, folder: Path, client: Client, device: torch.device
+) -> Any:
+    dtype = _DTYPES.get(flags.dtype, "auto")
+    model = from_pretrained(folder, client, dtype=dtype, device_map=device)
     if model.config.is_encoder_decoder:
         raise ValueError("it serves only decoder-only models")
     return model
 
 
-def _load_tokenizer(flags: argparse.Namespace) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(find_folder(flags.model, None, None))
+def _load_tokenizer(flags: argparse.Namespace, folder: Path) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if flags.response_template:
         try:
             tokenizer.response_template = json.loads(Path(flags.response_template).read_bytes())
@@ -91,15 +96,41 @@ def _announce(url: str, model: ServedModel, with_token: bool) -> None:
     )
 
 
-def serve(
-    flags: argparse.Namespace, listener: socket.socket, token: str | None, access: Access
-) -> None:
+def _choose_runner(flags: argparse.Namespace, model: Any, client: Client) -> runners.Runner:
+    threads = None
+    if isinstance(client, LocalClient):
+        threads = client.threads
+    elif library.is_installed():
+        threads = library.new_threads(flags.threads)
+    runner = runners.runner_for(model, threads)
+    if isinstance(runner, runners.ProgramRunner):
+        # What is left for torch is small, and its idle threads would spin on the program's cores.
+        torch.set_num_threads(1)
+    elif flags.threads:
+        torch.set_num_threads(flags.threads)
+    return runner
+
+
+def serve(flags: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    client = Client(flags.router, access=access)
-    model = _load_model(flags, client)
-    tokenizer = _load_tokenizer(flags)
+    device = _choose_device(flags)
+    folder = experts.fetch_model(flags)
+    tokenizer = _load_tokenizer(flags, folder)
+    with experts.connect(flags, folder, model_on_cpu=device.type == "cpu") as client:
+        model = _load_model(flags, folder, client, device)
+        _serve_model(flags, model, tokenizer, client, listener, token)
+
+
+def _serve_model(
+    flags: argparse.Namespace,
+    model: Any,
+    tokenizer: Any,
+    client: Client,
+    listener: socket.socket,
+    token: str | None,
+) -> None:
     defaults = Defaults.read(model.generation_config)
-    runner = runners.runner_for(model)
+    runner = _choose_runner(flags, model, client)
     limits = Limits(_cache_tokens(runner, flags.cache_gib), flags.max_running, flags.max_waiting)
     served = ServedModel(
         name=flags.name or flags.model,
@@ -112,7 +143,7 @@ def serve(
         defaults=defaults,
         draw_seed=functools.partial(secrets.randbits, 64),
     )
-    metrics = Metrics()
+    metrics = Metrics(client.scrape if isinstance(client, LocalClient) else str)
     scheduler = Scheduler(runner, limits, metrics, time.monotonic)
     app = create_app(
         served,
@@ -143,6 +174,8 @@ def serve(
     # uvicorn drains on a signal, and then hands it to this handler. Draining is no failure.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    # A full collection would otherwise walk through all of transformers, and delay a token.
+    gc.freeze()
     stepping = threading.Thread(target=scheduler.run, name="scheduler")
     stepping.start()
     try:

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Usage: bundle.sh PATCHELF OUT.tar.gz PROGRAM... [-- FILE...]
+# Usage: bundle.sh PATCHELF OUT PROGRAM... [-- FILE...]
 #
 # Packs the programs, in bin/, with every library that they take from the build
 # environment, in lib/. Files keep their paths, but a script named *_run.sh becomes `run`.
+# OUT is an archive if it ends in .tar.gz, and otherwise a folder.
 set -euo pipefail
 
 patchelf=$(realpath "$1") out=$2
@@ -36,5 +37,6 @@ for file in "$folder"/bin/* "$folder"/lib/*; do
   "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$file"
 done
 "$environment/bin/python" -I "${BASH_SOURCE[0]%/*}/finish_bundle.py" "$environment" "$folder"
+[[ $out == *.tar.gz ]] || { cp -r "$folder/." "$out" && exit; }
 tar --create --gzip --file="$out" --directory="$folder" --sort=name --mtime=@0 \
   --owner=0 --group=0 --numeric-owner --null --files-from=<(find "$folder" -mindepth 1 -maxdepth 1 -printf '%P\0' | sort -z)
