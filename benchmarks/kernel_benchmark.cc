@@ -38,7 +38,7 @@ namespace {
 // The defaults are a layer of Qwen3-30B-A3B.
 struct Flags {
   std::string device = "cpu";
-  ExpertShape shape = {WeightType::Plain(DType::kBf16), 2048, 768, true,
+  ExpertShape shape = {WeightFormat::Plain(DType::kBf16), 2048, 768, true,
                        Activation::kSilu};
   int experts = 128;
   int top_k = 8;
@@ -151,7 +151,7 @@ class KernelBenchmark {
                    weights};
 
     const DType operand =
-        PanelKernels::Best().OperandType(dtype, flags_.shape.type);
+        PanelKernels::Best().OperandType(dtype, flags_.shape.formats.up);
     const ExpertCost cost = ExpertCost::Of(flags_.shape);
     const double operations =
         cost.flops_per_row * static_cast<double>(chosen.size());
@@ -286,11 +286,11 @@ int Main(int argc, char** argv) {
   Flags flags;
   ExpertShape& shape = flags.shape;
   std::map<std::string, DType> dtypes;
-  std::map<std::string, WeightType> formats = {{"fp8", WeightType::Fp8(128)},
-                                               {"mxfp4", WeightType::Mxfp4()}};
+  std::map<std::string, WeightFormat> formats = {
+      {"fp8", WeightFormat::Fp8(128)}, {"mxfp4", WeightFormat::Mxfp4()}};
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
     dtypes.emplace(Name(dtype), dtype);
-    formats.emplace(Name(dtype), WeightType::Plain(dtype));
+    formats.emplace(Name(dtype), WeightFormat::Plain(dtype));
   }
   CLI::App app(
       "Times a backend alone on one layer, beside its floor, and prints a line "
@@ -317,7 +317,7 @@ int Main(int argc, char** argv) {
       "With biases, as in gpt-oss");
   app.add_option_function<std::string>(
          "--weights",
-         [&](const std::string& name) { shape.type = formats.at(name); })
+         [&](const std::string& name) { shape.formats = formats.at(name); })
       ->check(CLI::IsMember(formats));
   app.add_option_function<std::vector<std::string>>(
          "--requests",

@@ -79,9 +79,10 @@ class BatcherTest : public testing::Test {
                                        std::make_shared<ThreadPool>(1));
              },
          .memory_budget =
-             9 * Unwrap(CreateCpuBackend({kHidden, 32},
-                                         std::make_shared<ThreadPool>(1)))
-                     ->BytesFor({WeightType::Plain(DType::kBf16), kHidden, 32}),
+             9 *
+             Unwrap(CreateCpuBackend({kHidden, 32},
+                                     std::make_shared<ThreadPool>(1)))
+                 ->BytesFor({WeightFormat::Plain(DType::kBf16), kHidden, 32}),
          .progress = [](int64_t, int64_t) { return absl::OkStatus(); }}));
 
     backend_.real = &store_->backend();

@@ -111,7 +111,7 @@ cc_library(
     hdrs = ["expert.h"],
     deps = [
         ":activation",
-        ":weight_type",
+        ":weight_format",
         "@env//:absl",
     ],
 )
@@ -174,8 +174,8 @@ cc_library(
 )
 
 cc_library(
-    name = "weight_type",
-    hdrs = ["weight_type.h"],
+    name = "weight_format",
+    hdrs = ["weight_format.h"],
     deps = [
         ":dtype",
         ":host_device",
@@ -199,5 +199,16 @@ cc_library(
     deps = [
         ":backend",
         ":expert",
+    ],
+)
+
+cc_library(
+    name = "expand",
+    srcs = ["expand.cc"],
+    hdrs = ["expand.h"],
+    deps = [
+        ":expert",
+        "//base:status",
+        "//kernels/cpu:vector_ops",
     ],
 )

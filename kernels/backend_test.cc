@@ -28,12 +28,12 @@ namespace {
 constexpr std::array kActivations = {Activation::kRelu, Activation::kGelu,
                                      Activation::kGeluTanh, Activation::kSilu};
 
-constexpr WeightType kF32Weights = WeightType::Plain(DType::kF32);
-constexpr WeightType kBf16Weights = WeightType::Plain(DType::kBf16);
-constexpr std::array kWeightTypes = {
-    kF32Weights,         WeightType::Plain(DType::kF16),
-    kBf16Weights,        WeightType::Fp8(128),
-    WeightType::Fp8(12), WeightType::Mxfp4()};
+constexpr WeightFormat kF32Weights = WeightFormat::Plain(DType::kF32);
+constexpr WeightFormat kBf16Weights = WeightFormat::Plain(DType::kBf16);
+constexpr std::array kWeightFormats = {
+    kF32Weights,           WeightFormat::Plain(DType::kF16),
+    kBf16Weights,          WeightFormat::Fp8(128),
+    WeightFormat::Fp8(12), WeightFormat::Mxfp4()};
 
 struct Subject {
   enum class Kind : uint8_t { kCpu, kEmulator, kCuda };
@@ -125,7 +125,7 @@ TEST_P(BackendTest, MatchesTheReferenceForEveryFormat) {
   const auto between = [&](int low, int high) {
     return std::uniform_int_distribution(low, high)(random);
   };
-  for (const WeightType weights : kWeightTypes) {
+  for (const WeightFormat weights : kWeightFormats) {
     for (const DType request : kDTypes) {
       for (const Activation activation : kActivations) {
         const ExpertShape shape = {weights, between(16, 150), between(1, 150),
@@ -142,7 +142,7 @@ TEST_P(BackendTest, HandlesSizesAroundEveryBoundary) {
   for (const int hidden : {1, 2, 7, 63, 64, 65}) {
     const auto backend = Create({.hidden = hidden, .width = 129});
     for (const int width : {1, 3, 32, 33, 129}) {
-      for (const WeightType weights : kWeightTypes) {
+      for (const WeightFormat weights : kWeightFormats) {
         const ExpertShape shape = {weights, hidden, width, width != 3,
                                    Activation::kSilu};
         EXPECT_THAT(CheckAgainstReference(*backend, {.shape = shape}), IsOk());
@@ -158,7 +158,7 @@ TEST_P(BackendTest, HandlesSizesAroundEveryBoundary) {
 }
 
 TEST_P(BackendTest, ClampsAndWeighsInputsWhereAsked) {
-  for (const WeightType weights : kWeightTypes) {
+  for (const WeightFormat weights : kWeightFormats) {
     for (const DType request : kDTypes) {
       EXPECT_THAT(Check({.shape = {weights, 70, 40, true,
                                    Activation::kClampedSwiglu, 0.75F},
@@ -174,12 +174,12 @@ TEST_P(BackendTest, ClampsAndWeighsInputsWhereAsked) {
 
 TEST_P(BackendTest, EveryFp8CodeIsExact) {
   // The input and the first weight are 1, so the output is the second weight.
-  const WeightType type = WeightType::Fp8(128);
-  const ExpertShape shape = {type, 1, 1, false, Activation::kRelu};
+  const WeightFormat format = WeightFormat::Fp8(128);
+  const ExpertShape shape = {format, 1, 1, false, Activation::kRelu};
   const std::shared_ptr<Backend> backend = Create(shape);
   for (int code = 0; code < 256; ++code) {
     const auto matrix = [&](uint8_t weight) {
-      return MatrixSource{type, 1, 1,
+      return MatrixSource{format, 1, 1,
                           [weight](int64_t, int64_t, std::byte* out) {
                             const std::array<uint32_t, 2> row = {
                                 weight, std::bit_cast<uint32_t>(1.0F)};
@@ -202,11 +202,11 @@ TEST_P(BackendTest, EveryFp8CodeIsExact) {
 }
 
 TEST_P(BackendTest, EveryMxfp4CodeIsExactAtExtremeScales) {
-  const WeightType type = WeightType::Mxfp4();
-  const ExpertShape shape = {type, 1, 1, false, Activation::kRelu};
+  const WeightFormat format = WeightFormat::Mxfp4();
+  const ExpertShape shape = {format, 1, 1, false, Activation::kRelu};
   const std::shared_ptr<Backend> backend = Create(shape);
   const auto matrix = [&](uint32_t code, uint32_t scale) {
-    return MatrixSource{type, 1, 1, [=](int64_t, int64_t, std::byte* out) {
+    return MatrixSource{format, 1, 1, [=](int64_t, int64_t, std::byte* out) {
                           std::memcpy(out, std::array{code, scale}.data(), 8);
                           return absl::OkStatus();
                         }};
@@ -229,7 +229,7 @@ TEST_P(BackendTest, EveryMxfp4CodeIsExactAtExtremeScales) {
 // The rows are long enough to go round a GPU kernel's ring of stages, and there
 // are enough of them to fill one tile and start another.
 TEST_P(BackendTest, HandlesLongRowsAndFullTiles) {
-  for (const WeightType weights : kWeightTypes) {
+  for (const WeightFormat weights : kWeightFormats) {
     EXPECT_THAT(Check({.shape = {weights, 2300, 10, true, Activation::kSilu},
                        .request = DType::kBf16,
                        .experts = 2,
@@ -254,13 +254,13 @@ TEST_P(BackendTest, HandlesManyExperts) {
 
 TEST_P(BackendTest, AnF16RequestMayHaveIntermediatesBeyondF16) {
   const auto matrix = [](float weight) {
-    return MatrixSource{WeightType::Plain(DType::kF16), 1, 1,
+    return MatrixSource{WeightFormat::Plain(DType::kF16), 1, 1,
                         [weight](int64_t, int64_t, std::byte* out) {
                           Narrow(std::array{weight}, DType::kF16, out);
                           return absl::OkStatus();
                         }};
   };
-  const ExpertShape shape = {WeightType::Plain(DType::kF16), 1, 1, false,
+  const ExpertShape shape = {WeightFormat::Plain(DType::kF16), 1, 1, false,
                              Activation::kRelu};
   std::vector<std::byte> input(2);
   Narrow(std::array{1001.0F}, DType::kF16, input.data());
@@ -308,7 +308,7 @@ TEST_P(BackendTest, HandlesTheLargestBatch) {
 
 TEST_P(BackendTest, ExpertsMayDifferInWidthAndType) {
   const ExpertShape wide = {kF32Weights, 20, 100, true, Activation::kSilu};
-  const ExpertShape narrow = {WeightType::Mxfp4(), 20, 3, false,
+  const ExpertShape narrow = {WeightFormat::Mxfp4(), 20, 3, false,
                               Activation::kRelu};
   const std::vector sources = {RandomExpert(narrow, true, 1),
                                RandomExpert(wide, true, 2),
@@ -406,8 +406,8 @@ TEST_P(BackendTest, PassesItsSelfCheck) {
 using CpuBackendTest = BackendTest;
 
 TEST_P(CpuBackendTest, ARowsBitsDependOnNeitherBatchNorThreads) {
-  for (const WeightType weights : kWeightTypes) {
-    const DType dtype = weights.dtype;
+  for (const WeightFormat weights : kWeightFormats) {
+    const DType dtype = weights.dtype();
     const ExpertShape shape = {weights, 203, 150, true, Activation::kSilu};
     const std::vector sources = {RandomExpert(shape, true, 1),
                                  RandomExpert(shape, true, 2),

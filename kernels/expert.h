@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "kernels/activation.h"
-#include "kernels/weight_type.h"
+#include "kernels/weight_format.h"
 
 namespace moegate {
 
@@ -19,7 +19,7 @@ namespace moegate {
 // [outputs, inputs]. Backends read a few rows at a time, so loading needs no
 // second copy of a matrix unless the checkpoint stores it transposed.
 struct MatrixSource {
-  WeightType type;
+  WeightFormat format;
   int64_t rows = 0;
   int64_t columns = 0;
   // Copies `count` rows, of row_bytes() each, to `out`. Thread-safe.
@@ -27,8 +27,24 @@ struct MatrixSource {
       read;
   // [rows], or empty if there is no bias.
   std::vector<float> bias;
+  // Empty, or a permutation: column j of a row multiplies x[input_order[j]].
+  // It keeps each group's columns together where a checkpoint scatters them.
+  std::vector<int32_t> input_order;
 
-  int64_t row_bytes() const { return type.RowBytes(columns); }
+  int64_t row_bytes() const { return format.RowBytes(columns); }
+};
+
+// The formats of an expert's matrices. The gate projection has that of `up`.
+struct ExpertFormats {
+  constexpr ExpertFormats() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): most experts have one format.
+  constexpr ExpertFormats(WeightFormat all) : up(all), down(all) {}
+  constexpr ExpertFormats(WeightFormat first, WeightFormat second)
+      : up(first), down(second) {}
+  bool operator==(const ExpertFormats&) const = default;
+
+  WeightFormat up;
+  WeightFormat down;
 };
 
 // An expert's architecture. It computes down(act(up(x))) or, if it is gated,
@@ -36,7 +52,7 @@ struct MatrixSource {
 struct ExpertShape {
   bool operator==(const ExpertShape&) const = default;
 
-  WeightType type;
+  ExpertFormats formats;
   // The model's hidden size: the length of the input and of the output.
   int64_t hidden = 0;
   // The intermediate size: the length of up(x).
@@ -48,11 +64,14 @@ struct ExpertShape {
   // Whether the routing weight multiplies the input instead of the output, as
   // in Llama 4. Such an expert has no biases.
   bool weighs_input = false;
+  // Whether the gate and up projections have an `input_order`, which is the
+  // same for both. The down projection never has one.
+  bool reorders_input = false;
 
   // The size of the weight matrices, without biases or a backend's padding.
   int64_t bytes() const {
-    return (gated ? 2 : 1) * width * type.RowBytes(hidden) +
-           hidden * type.RowBytes(width);
+    return (gated ? 2 : 1) * width * formats.up.RowBytes(hidden) +
+           hidden * formats.down.RowBytes(width);
   }
 };
 

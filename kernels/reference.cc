@@ -22,11 +22,12 @@ ReferenceRow Decode(const std::byte* data, int64_t count) {
   return row;
 }
 
-ReferenceRow DecodeWeights(WeightType type, const std::byte* data,
+ReferenceRow DecodeWeights(WeightFormat format, const std::byte* data,
                            int64_t count) {
-  if (!type.quantized()) return DecodeRow(type.dtype, data, count);
+  if (!format.quantized()) return DecodeRow(format.dtype(), data, count);
   ReferenceRow row(count);
-  for (int64_t i = 0; i < count; ++i) row[i] = Dequantize(type, data, count, i);
+  for (int64_t i = 0; i < count; ++i)
+    row[i] = Dequantize(format, data, count, i);
   return row;
 }
 
@@ -40,15 +41,18 @@ ReferenceRow DecodeRow(DType dtype, const std::byte* data, int64_t count) {
 
 absl::StatusOr<ReferenceRow> ReferenceLinear(const MatrixSource& matrix,
                                              const ReferenceRow& input) {
+  ReferenceRow ordered = input;
+  for (size_t column = 0; const int32_t from : matrix.input_order)
+    ordered[column++] = input[from];
   ReferenceRow output(matrix.rows);
   std::vector<std::byte> stored(matrix.row_bytes());
   for (int64_t row = 0; row < matrix.rows; ++row) {
     RETURN_IF_ERROR(matrix.read(row, 1, stored.data()));
     const ReferenceRow weights =
-        DecodeWeights(matrix.type, stored.data(), matrix.columns);
+        DecodeWeights(matrix.format, stored.data(), matrix.columns);
     const double bias = matrix.bias.empty() ? 0 : matrix.bias[row];
-    output[row] =
-        std::inner_product(weights.begin(), weights.end(), input.begin(), bias);
+    output[row] = std::inner_product(weights.begin(), weights.end(),
+                                     ordered.begin(), bias);
   }
   return output;
 }

@@ -65,7 +65,7 @@ absl::Status CheckRow(const Backend& backend, const ExpertShape& shape,
       "%s differs from the reference by %g (limit %g) in row %d of a %s batch "
       "on %s weights of %d x %d",
       backend.description(), error, Tolerance(request), row, Name(request),
-      Name(shape.type), shape.width, shape.hidden));
+      Name(shape.formats.up), shape.width, shape.hidden));
 }
 
 absl::Status SelfCheck(Backend& backend, ExpertShape shape, DType request) {

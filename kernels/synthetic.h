@@ -18,7 +18,7 @@ std::vector<std::byte> RandomValues(DType dtype, int64_t count, float deviation,
 
 // Returns a matrix whose outputs have about the same variance as its inputs.
 // Rows are generated as they are read, so the matrix is never held in memory.
-MatrixSource RandomMatrix(WeightType type, int64_t rows, int64_t columns,
+MatrixSource RandomMatrix(WeightFormat format, int64_t rows, int64_t columns,
                           bool biased, uint64_t seed);
 
 // Returns an expert made of such matrices. `biased` is ignored for a shape that

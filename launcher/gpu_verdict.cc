@@ -15,10 +15,16 @@ constexpr int kFormatVersion = 1;
 // Returns references to all the fields. Adding a field to either struct stops
 // this from compiling, so that the probe cannot check a different expert.
 auto FieldsOf(ExpertShape& shape) {
-  auto& [type, hidden, width, gated, activation, limit, weighs_input] = shape;
-  auto& [format, dtype, group] = type;
-  return std::tie(format, dtype, group, hidden, width, gated, activation, limit,
-                  weighs_input);
+  auto& [formats, hidden, width, gated, activation, limit, weighs_input,
+         reorders_input] = shape;
+  const auto fields_of = [](WeightFormat& format) {
+    auto& [code, scale, group, zero_points, row_scale] = format;
+    return std::tie(code, scale, group, zero_points, row_scale);
+  };
+  auto& [up, down] = formats;
+  return std::tuple_cat(fields_of(up), fields_of(down),
+                        std::tie(hidden, width, gated, activation, limit,
+                                 weighs_input, reorders_input));
 }
 
 }  // namespace

@@ -32,8 +32,9 @@ TEST(GpuVerdictTest, RefusesAnythingElse) {
 
 TEST(GpuVerdictTest, AProfileReachesTheChildUnchanged) {
   const ModelProfile model = {
-      {{WeightType::Mxfp4(), 2880, 96, true, Activation::kClampedSwiglu, 7.1F},
-       {WeightType::Fp8(128), 2880, 5, false, Activation::kGelu, 0, true}},
+      {{WeightFormat::Mxfp4(), 2880, 96, true, Activation::kClampedSwiglu,
+        7.1F},
+       {WeightFormat::Fp8(128), 2880, 5, false, Activation::kGelu, 0, true}},
       32,
       4};
   const ModelProfile read = Unwrap(ParseModelProfile(ToJson(model)));

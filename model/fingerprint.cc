@@ -26,7 +26,7 @@ namespace {
 std::string BaseDescription(const LayerSpec& layer) {
   const GateRule& rule = layer.rule;
   std::string text = absl::StrFormat(
-      "%s %s %d %d %d %a %d %d %d %a", layer.name, Name(layer.gate.type),
+      "%s %s %d %d %d %a %d %d %d %a", layer.name, Name(layer.gate.format),
       rule.top_k, rule.renormalize, static_cast<int>(rule.score), rule.scale,
       rule.groups, rule.top_groups, rule.group_leaders, rule.jitter);
   const CapacityRule& capacity = rule.capacity;
@@ -40,10 +40,11 @@ std::string BaseDescription(const LayerSpec& layer) {
     absl::StrAppend(&text, "\n", absl::StrJoin(allowed, ","));
   for (const ExpertSpec* expert : layer.AllExperts()) {
     const ExpertShape& shape = expert->shape;
-    absl::StrAppendFormat(
-        &text, "\n%s %d %d %d %d %d %s %a %d", Name(shape.type),
-        shape.type.group, expert->rows_per_scale, shape.hidden, shape.width,
-        shape.gated, Name(shape.activation), shape.limit, shape.weighs_input);
+    absl::StrAppendFormat(&text, "\n%s %d %d %d %d %d %s %a %d",
+                          Name(shape.formats.up), shape.formats.up.group,
+                          expert->rows_per_scale, shape.hidden, shape.width,
+                          shape.gated, Name(shape.activation), shape.limit,
+                          shape.weighs_input);
   }
   return text;
 }
@@ -65,15 +66,27 @@ std::string Nested(std::string_view label, std::string_view fields) {
   return fields.empty() ? "" : absl::StrCat(" ", label, "{", fields, "}");
 }
 
-std::string ExtraFields(const WeightType& type) {
-  [[maybe_unused]] const auto& [format, dtype, group] = type;
-  return "";
+// The original formats are told apart by their name and group.
+std::string ExtraFields(const WeightFormat& format) {
+  const auto& [code, scale, group, zero_points, row_scale] = format;
+  const Scale original = code == Code::kFp8   ? Scale::kF32
+                         : code == Code::kFp4 ? Scale::kPowerOfTwo
+                                              : Scale::kNone;
+  return absl::StrCat(UnlessDefault("scale", scale, original),
+                      UnlessDefault("zero_points", zero_points, false),
+                      UnlessDefault("row_scale", row_scale, false));
 }
 
 std::string ExtraFields(const ExpertShape& shape) {
-  const auto& [type, hidden, width, gated, activation, limit, weighs_input] =
-      shape;
-  return Nested("type", ExtraFields(type));
+  const auto& [formats, hidden, width, gated, activation, limit, weighs_input,
+               reorders_input] = shape;
+  const auto& [up, down] = formats;
+  return absl::StrCat(
+      Nested("type", ExtraFields(up)),
+      Nested("down", down == up ? ""
+                                : absl::StrCat(Name(down), " ", down.group,
+                                               ExtraFields(down))),
+      UnlessDefault("reorders_input", reorders_input, false));
 }
 
 std::string ExtraFields(const ExpertSpec& expert) {
@@ -84,8 +97,8 @@ std::string ExtraFields(const ExpertSpec& expert) {
 // A gate's size follows from the experts and the rule. Its encoding shows in
 // its bytes, which the digest of the weights covers.
 std::string ExtraFields(const MatrixSpec& matrix) {
-  const auto& [type, rows, columns] = matrix;
-  return Nested("type", ExtraFields(type));
+  const auto& [format, rows, columns] = matrix;
+  return Nested("type", ExtraFields(format));
 }
 
 std::string ExtraFields(const CapacityRule& capacity) {

@@ -22,7 +22,7 @@ TEST(FingerprintTest, EveryFieldThatChangesTheResultChangesTheFingerprint) {
 
   EXPECT_TRUE(seen.insert(LayerFingerprint(layer, "b").layer).second);
   EXPECT_TRUE(counts(layer.name, "1"));
-  EXPECT_TRUE(counts(layer.gate.type.dtype, DType::kF16));
+  EXPECT_TRUE(counts(layer.gate.format.code, Code::kF16));
   EXPECT_TRUE(counts(layer.shared, ExpertSpec()));
 
   EXPECT_TRUE(counts(rule.top_k, 2));
@@ -48,9 +48,17 @@ TEST(FingerprintTest, EveryFieldThatChangesTheResultChangesTheFingerprint) {
   EXPECT_TRUE(counts(capacity.priority, CapacityRule::Priority::kRank));
 
   EXPECT_TRUE(counts(expert.rows_per_scale, 128));
-  EXPECT_TRUE(counts(expert.shape.type.dtype, DType::kBf16));
-  EXPECT_TRUE(counts(expert.shape.type.format, WeightFormat::kFp8));
-  EXPECT_TRUE(counts(expert.shape.type.group, 64));
+  for (WeightFormat* format :
+       {&expert.shape.formats.up, &expert.shape.formats.down}) {
+    EXPECT_TRUE(counts(format->code, Code::kBf16));
+    EXPECT_TRUE(counts(format->code, Code::kFp8));
+    EXPECT_TRUE(counts(format->scale, Scale::kF32));
+    EXPECT_TRUE(counts(format->scale, Scale::kF16));
+    EXPECT_TRUE(counts(format->group, 64));
+    EXPECT_TRUE(counts(format->zero_points, true));
+    EXPECT_TRUE(counts(format->row_scale, true));
+  }
+  EXPECT_TRUE(counts(expert.shape.reorders_input, true));
   EXPECT_TRUE(counts(expert.shape.hidden, 8));
   EXPECT_TRUE(counts(expert.shape.width, 8));
   EXPECT_TRUE(counts(expert.shape.gated, true));

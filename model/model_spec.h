@@ -112,9 +112,9 @@ struct GateRule {
 
 // The size and encoding of one gate's [rows, columns] weight matrix.
 struct MatrixSpec {
-  int64_t bytes() const { return rows * type.RowBytes(columns); }
+  int64_t bytes() const { return rows * format.RowBytes(columns); }
 
-  WeightType type;
+  WeightFormat format;
   int64_t rows = 0;
   int64_t columns = 0;
 };

@@ -49,7 +49,7 @@ absl::Status RunInspect(const std::string& model) {
          absl::StrCat(shape.hidden), absl::StrCat(shape.width),
          shared ? absl::StrCat(shared->shape.width) : "-",
          absl::StrCat(shape.gated ? "gated " : "", Name(shape.activation)),
-         std::string(Name(shape.type)),
+         std::string(Name(shape.formats.up)),
          FormatBytes(shape.bytes() * std::ssize(layer.experts))});
   }
   std::cout << "A " << checkpoint.spec().model_type << " model in "

@@ -127,13 +127,15 @@ absl::StatusOr<Object> AddRowOp(PyObject* arguments) {
 absl::StatusOr<Object> AddLinear(PyObject* arguments) {
   ProgramPointer program;
   MatrixSource matrix;
+  DType dtype = DType::kF32;
   BufferArgument weights;
   BufferArgument bias;
   int64_t input = 0;
   int64_t output = 0;
   RETURN_IF_ERROR(Parse(arguments, "O&O&y*ly*ll", kReadProgram, &program,
-                        ReadDType, &matrix.type.dtype, &weights,
-                        &matrix.columns, &bias, &input, &output));
+                        ReadDType, &dtype, &weights, &matrix.columns, &bias,
+                        &input, &output));
+  matrix.format = WeightFormat::Plain(dtype);
   const int64_t row_bytes = matrix.row_bytes();
   matrix.rows = row_bytes > 0 ? weights.len / row_bytes : 0;
   matrix.bias = Floats(bias);

@@ -72,10 +72,11 @@ class CpuBackend final : public Backend {
   }
 
   int64_t BytesFor(const ExpertShape& shape) const override {
-    return PackedMatrix::BytesFor(shape.type, shape.gated ? 2 : 1, shape.width,
-                                  shape.hidden, kernels_.panel_width) +
-           PackedMatrix::BytesFor(shape.type, 1, shape.hidden, shape.width,
-                                  kernels_.panel_width);
+    return PackedMatrix::BytesFor(shape.formats.up, shape.gated ? 2 : 1,
+                                  shape.width, shape.hidden,
+                                  kernels_.panel_width) +
+           PackedMatrix::BytesFor(shape.formats.down, 1, shape.hidden,
+                                  shape.width, kernels_.panel_width);
   }
 
   absl::StatusOr<std::unique_ptr<ResidentExpert>> Load(
@@ -162,8 +163,8 @@ class CpuBackend final : public Backend {
         batch.experts,
         [&](const std::shared_ptr<const ResidentExpert>& expert) {
           return expert == nullptr ||
-                 kernels_.OperandType(batch.dtype, expert->shape().type) ==
-                     DType::kBf16;
+                 kernels_.OperandType(
+                     batch.dtype, expert->shape().formats.up) == DType::kBf16;
         });
     return all_native && batch.dtype == DType::kBf16 ? DType::kBf16
                                                      : DType::kF32;

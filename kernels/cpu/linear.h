@@ -33,7 +33,7 @@ class Linear {
 
   // The type to stage rows in, for a model or a request of `dtype`.
   DType OperandType(DType dtype) const {
-    return kernels_.OperandType(dtype, matrix_.type());
+    return kernels_.OperandType(dtype, matrix_.format());
   }
   int64_t inputs() const { return inputs_; }
 

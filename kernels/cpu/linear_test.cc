@@ -20,7 +20,7 @@ TEST_P(LinearTest, IsF32WhateverItsInputs) {
     for (const DType dtype : kDTypes) {
       for (const int columns : {33, 64}) {
         const MatrixSource source =
-            RandomMatrix(WeightType::Plain(weights), 70, columns, true, 1);
+            RandomMatrix(WeightFormat::Plain(weights), 70, columns, true, 1);
         const std::vector<std::byte> input = RandomValues(dtype, columns, 1, 2);
         const ReferenceRow expected = Unwrap(
             ReferenceLinear(source, DecodeRow(dtype, input.data(), columns)));

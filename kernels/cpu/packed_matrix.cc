@@ -44,37 +44,37 @@ void Transpose(const Strip& strip, int64_t panel_width, std::byte* to) {
 
 // The kernels decode FP8's two NaN codes as ordinary numbers. To make the
 // output NaN all the same, a row that contains one is given a NaN scale.
-void MarkFp8Nans(std::byte* rows, int64_t count, WeightType type,
+void MarkFp8Nans(std::byte* rows, int64_t count, WeightFormat format,
                  int64_t columns) {
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
   for (std::byte* row = rows; count > 0;
-       --count, row += type.RowBytes(columns)) {
+       --count, row += format.RowBytes(columns)) {
     if (std::memchr(row, 0x7f, columns) != nullptr ||
         std::memchr(row, 0xff, columns) != nullptr) {
-      std::memcpy(row + type.ScalesOffset(columns), &kNan, sizeof(kNan));
+      std::memcpy(row + format.ScalesOffset(columns), &kNan, sizeof(kNan));
     }
   }
 }
 
 // Moves the even columns of each word of MXFP4 to its low half, and the odd
 // ones to its high half.
-void DeinterleaveMxfp4Codes(std::byte* rows, int64_t count, WeightType type,
+void DeinterleaveMxfp4Codes(std::byte* rows, int64_t count, WeightFormat format,
                             int64_t columns) {
   const auto swap_bits = [](uint32_t word, uint32_t mask, int distance) {
     const uint32_t change = (word ^ (word >> distance)) & mask;
     return word ^ change ^ (change << distance);
   };
   for (std::byte* row = rows; count > 0;
-       --count, row += type.RowBytes(columns)) {
+       --count, row += format.RowBytes(columns)) {
     for (uint32_t& word : std::span(reinterpret_cast<uint32_t*>(row),
-                                    type.ScalesOffset(columns) / 4))
+                                    format.ScalesOffset(columns) / 4))
       word = swap_bits(swap_bits(word, 0x00f000f0, 4), 0x0000ff00, 8);
   }
 }
 
 }  // namespace
 
-void PackRows(WeightType type, const std::byte* from, int64_t rows,
+void PackRows(WeightFormat format, const std::byte* from, int64_t rows,
               int64_t columns, int64_t panel_width, int64_t lane,
               std::byte* panel) {
   // Each call transposes `bytes` of every row into the next part of the panel.
@@ -82,19 +82,19 @@ void PackRows(WeightType type, const std::byte* from, int64_t rows,
     const auto transpose = unit == 4   ? Transpose<4>
                            : unit == 2 ? Transpose<2>
                                        : Transpose<1>;
-    transpose({from + offset, rows, type.RowBytes(columns), bytes}, panel_width,
-              panel + lane * unit);
+    transpose({from + offset, rows, format.RowBytes(columns), bytes},
+              panel_width, panel + lane * unit);
     panel += bytes * panel_width;
   };
-  if (!type.quantized())
-    return append(0, type.CodeBytes(columns),
-                  type.dtype == DType::kF16 ? 2 : 4);
-  for (int64_t first = 0; first < columns; first += type.group) {
-    append(type.ScalesOffset(columns) + type.ScaleBytes(first),
-           type.ScaleBytes(1), type.ScaleBytes(1));
-    append(type.CodeBytes(first),
-           type.CodeBytes(std::min<int64_t>(
-               type.group, PackedMatrix::Depth(type, columns) - first)),
+  if (!format.quantized())
+    return append(0, format.CodeBytes(columns),
+                  format.dtype() == DType::kF16 ? 2 : 4);
+  for (int64_t first = 0; first < columns; first += format.group) {
+    append(format.ScalesOffset(columns) + format.ScaleBytes(first),
+           format.ScaleBytes(1), format.ScaleBytes(1));
+    append(format.CodeBytes(first),
+           format.CodeBytes(std::min<int64_t>(
+               format.group, PackedMatrix::Depth(format, columns) - first)),
            4);
   }
 }
@@ -104,10 +104,10 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
     Arena& arena, ThreadPool& pool) {
   const MatrixSource& shape = *sources.front();
   PackedMatrix matrix;
-  matrix.type_ = shape.type;
-  matrix.depth_ = Depth(shape.type, shape.columns);
+  matrix.format_ = shape.format;
+  matrix.depth_ = Depth(shape.format, shape.columns);
   matrix.panel_width_ = panel_width;
-  matrix.panel_bytes_ = panel_width * LaneBytes(shape.type, matrix.depth_);
+  matrix.panel_bytes_ = panel_width * LaneBytes(shape.format, matrix.depth_);
   matrix.panels_ = CeilDiv(std::ssize(sources) * shape.rows, panel_width);
   const int64_t bytes = matrix.panels_ * matrix.panel_bytes();
   ASSIGN_OR_RETURN(matrix.data_, arena.Allocate(bytes));
@@ -146,11 +146,11 @@ absl::Status PackedMatrix::PackPanel(
       const int64_t rows = std::min(kRowsPerRead, end_row - row);
       const int64_t lane = first_lane + row % rows_per_source;
       RETURN_IF_ERROR(source->read(row, rows, buffer.get()));
-      if (type_.format == WeightFormat::kFp8)
-        MarkFp8Nans(buffer.get(), rows, type_, source->columns);
-      if (type_.format == WeightFormat::kMxfp4)
-        DeinterleaveMxfp4Codes(buffer.get(), rows, type_, source->columns);
-      PackRows(type_, buffer.get(), rows, source->columns, panel_width_, lane,
+      if (format_.code == Code::kFp8)
+        MarkFp8Nans(buffer.get(), rows, format_, source->columns);
+      if (format_.code == Code::kFp4)
+        DeinterleaveMxfp4Codes(buffer.get(), rows, format_, source->columns);
+      PackRows(format_, buffer.get(), rows, source->columns, panel_width_, lane,
                panel);
       if (!source->bias.empty())
         std::copy_n(&source->bias[row], rows,

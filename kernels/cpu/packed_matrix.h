@@ -19,7 +19,7 @@ inline constexpr int64_t kMaxStepColumns = 8;
 
 // One panel's weights. See PackedMatrix.
 struct Panel {
-  WeightType type;
+  WeightFormat format;
   const std::byte* data = nullptr;
   int64_t depth = 0;
   int64_t bytes = 0;
@@ -27,9 +27,9 @@ struct Panel {
   const float* bias = nullptr;
 };
 
-// Transposes `rows` rows, in WeightType's layout, into the lanes of `panel`
+// Transposes `rows` rows, in WeightFormat's layout, into the lanes of `panel`
 // that start at `lane`. It does not write the padding.
-void PackRows(WeightType type, const std::byte* from, int64_t rows,
+void PackRows(WeightFormat format, const std::byte* from, int64_t rows,
               int64_t columns, int64_t panel_width, int64_t lane,
               std::byte* panel);
 
@@ -59,17 +59,17 @@ class PackedMatrix {
       Arena& arena, ThreadPool& pool);
 
   // The memory that Pack needs for `sources` matrices of [rows, columns].
-  static int64_t BytesFor(WeightType type, int64_t sources, int64_t rows,
+  static int64_t BytesFor(WeightFormat format, int64_t sources, int64_t rows,
                           int64_t columns, int64_t panel_width) {
     return RoundUp(sources * rows, panel_width) *
-           LaneBytes(type, Depth(type, columns));
+           LaneBytes(format, Depth(format, columns));
   }
 
-  static int64_t Depth(WeightType type, int64_t columns) {
-    return RoundUp(columns, type.quantized() ? 32 / type.CodeBytes(8) : 2);
+  static int64_t Depth(WeightFormat format, int64_t columns) {
+    return RoundUp(columns, format.quantized() ? 32 / format.CodeBytes(8) : 2);
   }
 
-  WeightType type() const { return type_; }
+  WeightFormat format() const { return format_; }
   // The length that input rows must have: the columns, rounded up to a whole
   // step.
   int64_t depth() const { return depth_; }
@@ -77,20 +77,20 @@ class PackedMatrix {
   int64_t panel_bytes() const { return panel_bytes_; }
 
   Panel panel(int64_t index) const {
-    return {type_, data_.get() + index * panel_bytes_, depth_, panel_bytes_,
+    return {format_, data_.get() + index * panel_bytes_, depth_, panel_bytes_,
             bias_.empty() ? nullptr : &bias_[index * panel_width_]};
   }
 
  private:
   // The bytes that one matrix row takes in a panel.
-  static int64_t LaneBytes(WeightType type, int64_t columns) {
-    return type.CodeBytes(columns) + type.ScaleBytes(columns);
+  static int64_t LaneBytes(WeightFormat format, int64_t columns) {
+    return format.CodeBytes(columns) + format.ScaleBytes(columns);
   }
 
   absl::Status PackPanel(std::span<const MatrixSource* const> sources,
                          int64_t index);
 
-  WeightType type_;
+  WeightFormat format_;
   int64_t panel_bytes_ = 0;
   int64_t depth_ = 0;
   int64_t panel_width_ = 0;

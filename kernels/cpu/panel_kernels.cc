@@ -87,7 +87,7 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
   const std::byte* step = product.weights.data;
   const int64_t end = product.weights.depth / 2 * kInputPair;
   const int64_t group =
-      kScaled ? product.weights.type.group / 2 * kInputPair : end;
+      kScaled ? product.weights.format.group / 2 * kInputPair : end;
 
   static constexpr std::array<float, kPanelWidth> kNoBias = {};
   const float* bias = product.weights.bias;
@@ -163,14 +163,14 @@ const BlockFunctions& PairFunctions(DType operand) {
 }
 
 const BlockFunctions& BlockFunctionsFor(const PanelProduct& product) {
-  const WeightType type = product.weights.type;
-  if (type.format == WeightFormat::kFp8)
+  const WeightFormat format = product.weights.format;
+  if (format.code == Code::kFp8)
     return PairFunctions<Fp8Reader>(product.operand);
-  if (type.format == WeightFormat::kMxfp4)
+  if (format.code == Code::kFp4)
     return PairFunctions<Mxfp4Reader>(product.operand);
-  if (type.dtype == DType::kBf16)
+  if (format.dtype() == DType::kBf16)
     return PairFunctions<Bf16Reader>(product.operand);
-  if (type.dtype == DType::kF16)
+  if (format.dtype() == DType::kF16)
     return kBlockFunctions<PlainReader<hwy::float16_t>, F32Multiplier>;
   return kBlockFunctions<PlainReader<float>, F32Multiplier>;
 }

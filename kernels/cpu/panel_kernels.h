@@ -57,9 +57,9 @@ struct PanelKernels {
   // The type that input rows must be converted to. It is bf16 if the request
   // and the weights both are and the CPU has a bf16 dot product, and otherwise
   // f32.
-  DType OperandType(DType request, WeightType weights) const {
+  DType OperandType(DType request, WeightFormat weights) const {
     return native_bf16 && request == DType::kBf16 &&
-                   weights.dtype == DType::kBf16
+                   weights.dtype() == DType::kBf16
                ? DType::kBf16
                : DType::kF32;
   }

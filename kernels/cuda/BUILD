@@ -253,7 +253,7 @@ cc_library(
     hdrs = ["layout.h"],
     deps = [
         "//kernels:activation",
-        "//kernels:weight_type",
+        "//kernels:weight_format",
     ],
 )
 

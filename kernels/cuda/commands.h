@@ -111,7 +111,7 @@ struct PackStep {
 
   int64_t rows;
   int64_t columns;
-  WeightType from_type;
+  WeightFormat from_format;
   int64_t from_columns;
   const std::byte* from;
   DeviceMatrix to;

@@ -18,7 +18,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr ExpertShape kShape = {WeightType::Plain(DType::kBf16), 64, 64, true,
+constexpr ExpertShape kShape = {WeightFormat::Plain(DType::kBf16), 64, 64, true,
                                 Activation::kSilu};
 
 class GpuBackendTest : public testing::Test {
@@ -152,8 +152,9 @@ TEST_F(GpuBackendTest, AFaultIsReportedEvenIfTheBatchIsAbandoned) {
 
 TEST_F(GpuBackendTest, QuantisedWeightsStayCompressed) {
   Start({}, 0);
-  for (const WeightType type : {WeightType::Fp8(128), WeightType::Mxfp4()}) {
-    const ExpertShape shape = {type, 2880, 2880, true, Activation::kSilu};
+  for (const WeightFormat format :
+       {WeightFormat::Fp8(128), WeightFormat::Mxfp4()}) {
+    const ExpertShape shape = {format, 2880, 2880, true, Activation::kSilu};
     EXPECT_LT(backend_->BytesFor(shape), shape.bytes() * 101 / 100);
   }
 }

@@ -17,12 +17,13 @@ namespace {
 class MatrixLayout {
  public:
   // It interleaves the rows of `stacked` matrices of `rows` x `columns`.
-  MatrixLayout(WeightType type, int64_t stacked, int64_t rows, int64_t columns)
-      : encoding_(EncodingOf(type)),
+  MatrixLayout(WeightFormat format, int64_t stacked, int64_t rows,
+               int64_t columns)
+      : encoding_(EncodingOf(format)),
         rows_(stacked * PadToPanels(rows)),
         panels_(CeilDiv(columns, kPanelDepth)),
-        panels_per_scale_(encoding_ == Encoding::kFp8 ? type.group / kPanelDepth
-                                                      : 1) {}
+        panels_per_scale_(
+            encoding_ == Encoding::kFp8 ? format.group / kPanelDepth : 1) {}
 
   int64_t bytes() const {
     return scales_offset() + CeilDiv(panels_, panels_per_scale_) * rows_ *
@@ -51,11 +52,11 @@ class MatrixLayout {
 };
 
 MatrixLayout UpLayout(const ExpertShape& shape) {
-  return {shape.type, shape.gated ? 2 : 1, shape.width, shape.hidden};
+  return {shape.formats.up, shape.gated ? 2 : 1, shape.width, shape.hidden};
 }
 
 MatrixLayout DownLayout(const ExpertShape& shape) {
-  return {shape.type, 1, shape.hidden, shape.width};
+  return {shape.formats.down, 1, shape.hidden, shape.width};
 }
 
 absl::Status Run(GpuStream& stream, std::initializer_list<Command> commands) {
@@ -89,7 +90,7 @@ absl::Status UploadMatrix(const std::vector<const MatrixSource*>& sources,
       RETURN_IF_ERROR(
           Run(staging.stream,
               {Upload{staging.host, count * source.row_bytes(), staging.device},
-               PackStep{count, matrix.panels, source.type, source.columns,
+               PackStep{count, matrix.panels, source.format, source.columns,
                         staging.device, matrix,
                         static_cast<int32_t>(part + stride * first), stride}}));
     }
@@ -113,7 +114,7 @@ absl::StatusOr<std::unique_ptr<GpuExpert>> UploadExpert(
     const Staging& staging) {
   const ExpertShape& shape = source.shape;
   auto expert = std::make_unique<GpuExpert>(shape);
-  expert->encoding = EncodingOf(shape.type);
+  expert->encoding = EncodingOf(shape.formats.up);
   expert->up = {
       UpLayout(shape).At(memory.get()),
       {true, shape.gated, shape.weighs_input, shape.activation, shape.limit}};

@@ -16,7 +16,7 @@
 #include <cstdint>
 
 #include "kernels/activation.h"
-#include "kernels/weight_type.h"
+#include "kernels/weight_format.h"
 
 namespace moegate {
 
@@ -42,15 +42,15 @@ inline constexpr int kEncodings = 5;
 // Returns the encoding in which an expert's weights are kept. It is the stored
 // one, unless it is FP8 with a group other than 64, 128, 256 and so on. Such
 // weights become f32.
-constexpr Encoding EncodingOf(WeightType type) {
-  if (type.format == WeightFormat::kMxfp4) return Encoding::kMxfp4;
-  if (type.format == WeightFormat::kFp8) {
-    const bool whole_panels =
-        type.group >= kPanelDepth && std::has_single_bit<uint32_t>(type.group);
+constexpr Encoding EncodingOf(WeightFormat format) {
+  if (format.code == Code::kFp4) return Encoding::kMxfp4;
+  if (format.code == Code::kFp8) {
+    const bool whole_panels = format.group >= kPanelDepth &&
+                              std::has_single_bit<uint32_t>(format.group);
     return whole_panels ? Encoding::kFp8 : Encoding::kF32;
   }
-  if (type.dtype == DType::kF32) return Encoding::kF32;
-  return type.dtype == DType::kF16 ? Encoding::kF16 : Encoding::kBf16;
+  if (format.dtype() == DType::kF32) return Encoding::kF32;
+  return format.dtype() == DType::kF16 ? Encoding::kF16 : Encoding::kBf16;
 }
 
 constexpr int CodeBits(Encoding encoding) {

@@ -107,8 +107,8 @@ void Attention::Store(const Tile& tile, const AttentionRows& rows) const {
 
 void Attention::Attend(const Tile& tile, const AttentionRows& rows) const {
   const int64_t width = kernels_.panel_width;
-  const WeightType type = WeightType::Plain(dtype_);
-  const DType operand = kernels_.OperandType(dtype_, type);
+  const WeightFormat format = WeightFormat::Plain(dtype_);
+  const DType operand = kernels_.OperandType(dtype_, format);
   // Query i is of the token i / group and the head i % group within the group.
   const int64_t group = shape_.heads / shape_.kv_heads;
   const int64_t count = tile.tokens * group;
@@ -154,7 +154,7 @@ void Attention::Attend(const Tile& tile, const AttentionRows& rows) const {
          panel * width < depth; ++panel) {
       const std::byte* data = keys + panel * key_panel_bytes;
       kernels_.project(
-          {{type, data, key_depth_, key_panel_bytes},
+          {{format, data, key_depth_, key_panel_bytes},
            panel,
            queries.rows(),
            operand,
@@ -174,7 +174,7 @@ void Attention::Attend(const Tile& tile, const AttentionRows& rows) const {
     for (int64_t panel = 0; panel * width < value_width_; ++panel) {
       const std::byte* data = values + panel * value_panel_bytes;
       kernels_.project(
-          {{type, data, depth, width * depth * ByteSize(dtype_)},
+          {{format, data, depth, width * depth * ByteSize(dtype_)},
            panel,
            weights.rows(),
            operand,

@@ -45,14 +45,14 @@ void UnpackedLinear::ApplyByDots(const std::byte* x, int64_t rows, std::byte* y,
 void UnpackedLinear::ApplyByPanels(const std::byte* x, int64_t rows,
                                    std::byte* y, ThreadPool& pool) const {
   const PanelKernels kernels = PanelKernels::Best();
-  const WeightType type = WeightType::Plain(dtype);
+  const WeightFormat format = WeightFormat::Plain(dtype);
   const int64_t size = ByteSize(dtype);
   const int64_t width = kernels.panel_width;
   const int64_t depth = RoundUp(inputs, 2);
   const int64_t panel_bytes = width * depth * size;
   for (int64_t done = 0; done < rows; done += kMaxProductRows) {
     const int64_t count = std::min(rows - done, kMaxProductRows);
-    const StagedRows staged(count, inputs, kernels.OperandType(dtype, type));
+    const StagedRows staged(count, inputs, kernels.OperandType(dtype, format));
     pool.ParallelFor(count, 16 * count * inputs, [&](int64_t row) {
       staged.Set(row, dtype, x + (done + row) * inputs * size);
     });
@@ -64,19 +64,20 @@ void UnpackedLinear::ApplyByPanels(const std::byte* x, int64_t rows,
       const AlignedBytes packed = AllocateAligned(panel_bytes);
       if (std::cmp_less(lanes, width) || depth != inputs)
         std::memset(packed.get(), 0, panel_bytes);
-      PackRows(type, source, static_cast<int64_t>(lanes), inputs, width, 0,
+      PackRows(format, source, static_cast<int64_t>(lanes), inputs, width, 0,
                packed.get());
       std::vector<float> biases(width);
       if (bias != nullptr)
         Widen(dtype, bias + first * size, std::span(biases).first(lanes));
       const auto products =
           std::make_unique_for_overwrite<float[]>(count * width);
-      kernels.project({{type, packed.get(), depth, panel_bytes, biases.data()},
-                       0,
-                       staged.rows(),
-                       staged.operand(),
-                       source + lanes * inputs * size},
-                      products.get(), width);
+      kernels.project(
+          {{format, packed.get(), depth, panel_bytes, biases.data()},
+           0,
+           staged.rows(),
+           staged.operand(),
+           source + lanes * inputs * size},
+          products.get(), width);
       for (int64_t row = 0; row < count; ++row) {
         Narrow({&products[row * width], lanes}, dtype,
                y + ((done + row) * outputs + first) * size);

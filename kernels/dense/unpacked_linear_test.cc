@@ -19,7 +19,7 @@ TEST_P(UnpackedLinearTest, MatchesTheReferenceForFewAndManyRows) {
     for (const int64_t inputs : {7, 128, 131}) {
       const int64_t size = ByteSize(dtype);
       MatrixSource matrix =
-          RandomMatrix(WeightType::Plain(dtype), kOutputs, inputs, false, 1);
+          RandomMatrix(WeightFormat::Plain(dtype), kOutputs, inputs, false, 1);
       std::vector<std::byte> weights(kOutputs * inputs * size);
       CHECK_OK(matrix.read(0, kOutputs, weights.data()));
       const std::vector<std::byte> bias = RandomValues(dtype, kOutputs, 1, 2);

@@ -30,11 +30,11 @@ class PlantedBugTest : public testing::TestWithParam<PlantedKernel> {
   // ring of stages.
   static absl::Status CheckRaggedBatch(uint64_t seed) {
     const Encoding encoding = GetParam().encoding;
-    const WeightType type = encoding == Encoding::kFp8 ? WeightType::Fp8(128)
-                            : encoding == Encoding::kMxfp4
-                                ? WeightType::Mxfp4()
-                                : WeightType::Plain(DType::kBf16);
-    const ExpertShape shape = {type, 1050, 40, true, Activation::kSilu};
+    const WeightFormat format =
+        encoding == Encoding::kFp8     ? WeightFormat::Fp8(128)
+        : encoding == Encoding::kMxfp4 ? WeightFormat::Mxfp4()
+                                       : WeightFormat::Plain(DType::kBf16);
+    const ExpertShape shape = {format, 1050, 40, true, Activation::kSilu};
     ASSIGN_OR_RETURN(
         const auto backend,
         GpuBackend::Create(CreateGpu(seed), {shape.hidden, shape.width, 2},

@@ -98,7 +98,7 @@ absl::Status ReadQuantization(const JsonObject& json, StackConfig& config) {
   ASSIGN_OR_RETURN(const std::string method,
                    quantization.Text("quant_method", "unnamed"));
   if (method == "mxfp4") {
-    config.quantization = WeightFormat::kMxfp4;
+    config.quantization = Code::kFp4;
     return absl::OkStatus();
   }
   if (method != "fp8")
@@ -113,7 +113,7 @@ absl::Status ReadQuantization(const JsonObject& json, StackConfig& config) {
     return Unsupported("weight_block_size is ", FormatShape(block),
                        ", but must be rows and a multiple of 4 columns");
   }
-  config.quantization = WeightFormat::kFp8;
+  config.quantization = Code::kFp8;
   config.fp8_block_rows = block[0];
   config.fp8_block_columns = block[1];
   return absl::OkStatus();
@@ -233,7 +233,7 @@ absl::Status GptOss(const JsonObject& json, StackConfig& config) {
   ASSIGN_OR_RETURN(config.shape.limit,
                    json.Number("swiglu_limit", 0, 1e30, kDefaultLimit));
   if (config.shape.limit != kDefaultLimit &&
-      config.quantization != WeightFormat::kMxfp4) {
+      config.quantization != Code::kFp4) {
     return Unsupported(
         "swiglu_limit is ", config.shape.limit,
         ", which is ambiguous: some versions of transformers use 7 unless the "

@@ -2,6 +2,7 @@
 #define MOEGATE_MODEL_FAMILIES_STACK_CONFIG_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -80,14 +81,14 @@ struct StackConfig {
 
   // The quantised format that quantization_config allows. Individual matrices
   // may still be stored unquantised.
-  WeightFormat quantization = WeightFormat::kPlain;
+  std::optional<Code> quantization;
   int64_t fp8_block_rows = 0;
   int64_t fp8_block_columns = 0;
 };
 
 // Describes the layer at `index`, one of config.moe_layers, from config.json
-// alone. That file does not say how each matrix is encoded, so every WeightType
-// is left at its default for the caller to set.
+// alone. That file does not say how each matrix is encoded, so every
+// WeightFormat is left at its default for the caller to set.
 LayerSpec MakeLayerSpec(const StackConfig& config, int index);
 
 }  // namespace moegate

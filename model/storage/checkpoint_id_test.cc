@@ -331,7 +331,7 @@ TEST_F(CheckpointIdTest, OwnFormatWithModalities) {
 }
 
 std::vector<float> Weights(const MatrixSource& matrix) {
-  CHECK(matrix.type == WeightType::Plain(DType::kF32));
+  CHECK(matrix.format == WeightFormat::Plain(DType::kF32));
   std::vector<float> weights(matrix.rows * matrix.columns);
   CHECK_OK(matrix.read(0, matrix.rows,
                        reinterpret_cast<std::byte*>(weights.data())));

@@ -139,10 +139,9 @@ class LayerFinder {
     };
     StoredMatrix matrix = {
         .rows = rows, .columns = columns, .stored_rows = rows};
-    if (config_->quantization == WeightFormat::kMxfp4 &&
-        Find(name) == nullptr) {
-      matrix.type = WeightType::Mxfp4();
-      if (columns % matrix.type.group != 0)
+    if (config_->quantization == Code::kFp4 && Find(name) == nullptr) {
+      matrix.format = WeightFormat::Mxfp4();
+      if (columns % matrix.format.group != 0)
         return InvalidArgument("MXFP4 needs a multiple of 32 columns, but \"",
                                block_, name, "\" has ", columns);
       ASSIGN_OR_RETURN(
@@ -156,14 +155,15 @@ class LayerFinder {
     ASSIGN_OR_RETURN(matrix.weights,
                      Require(name, stacked(transposed ? Shape{columns, rows}
                                                       : Shape{rows, columns})));
-    if (config_->quantization == WeightFormat::kFp8 &&
+    if (config_->quantization == Code::kFp8 &&
         matrix.weights->dtype == "F8_E4M3" && !transposed) {
-      matrix.type = WeightType::Fp8(config_->fp8_block_columns);
+      matrix.format = WeightFormat::Fp8(config_->fp8_block_columns);
       matrix.rows_per_scale = config_->fp8_block_rows;
-      ASSIGN_OR_RETURN(matrix.scales,
-                       Require(name + "_scale_inv",
-                               stacked({CeilDiv(rows, matrix.rows_per_scale),
-                                        CeilDiv(columns, matrix.type.group)})));
+      ASSIGN_OR_RETURN(
+          matrix.scales,
+          Require(name + "_scale_inv",
+                  stacked({CeilDiv(rows, matrix.rows_per_scale),
+                           CeilDiv(columns, matrix.format.group)})));
       if (!HoldsExponents(*matrix.scales))
         RETURN_IF_ERROR(FloatType(*matrix.scales).status());
       return matrix;
@@ -175,7 +175,7 @@ class LayerFinder {
           ", which config.json does not describe as block FP8");
     }
     ASSIGN_OR_RETURN(const DType dtype, FloatType(*matrix.weights));
-    matrix.type = WeightType::Plain(dtype);
+    matrix.format = WeightFormat::Plain(dtype);
     matrix.transposed = transposed;
     return matrix;
   }
@@ -205,7 +205,7 @@ class LayerFinder {
                                           MatrixSpec& spec) const {
     ASSIGN_OR_RETURN(const StoredMatrix matrix,
                      Module(name, spec.rows, spec.columns, bias));
-    spec.type = matrix.type;
+    spec.format = matrix.format;
     return matrix;
   }
 
@@ -259,10 +259,11 @@ class LayerFinder {
   // Records in `spec` the encoding that the expert's matrices must share.
   static absl::Status SetEncoding(const StoredExpert& expert,
                                   ExpertSpec& spec) {
-    spec.shape.type = expert.up.type;
+    spec.shape.formats = expert.up.format;
     spec.rows_per_scale = expert.up.rows_per_scale;
     for (const StoredMatrix& matrix : {expert.gate, expert.down}) {
-      if (matrix.weights == nullptr || matrix.type == expert.up.type) continue;
+      if (matrix.weights == nullptr || matrix.format == expert.up.format)
+        continue;
       return InvalidArgument("tensor ", Quote(matrix.weights->name), " is ",
                              matrix.weights->dtype, " but ",
                              Quote(expert.up.weights->name), " is ",

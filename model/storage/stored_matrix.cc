@@ -26,12 +26,12 @@ struct RowRange {
 };
 
 TensorRange WeightRange(const StoredMatrix& matrix, RowRange row_range) {
-  const int64_t row_bytes = matrix.type.CodeBytes(matrix.columns);
+  const int64_t row_bytes = matrix.format.CodeBytes(matrix.columns);
   const int64_t start = matrix.index * matrix.stored_rows * row_bytes;
   if (!matrix.transposed)
     return {matrix.weights, start + row_range.first * row_bytes,
             row_range.count * row_bytes};
-  const int64_t size = ByteSize(matrix.type.dtype);
+  const int64_t size = ByteSize(matrix.format.dtype());
   return {matrix.weights, start + row_range.first * size,
           ((matrix.columns - 1) * matrix.stored_rows + row_range.count) * size};
 }
@@ -41,7 +41,7 @@ TensorRange ScaleRange(const StoredMatrix& matrix, RowRange row_range) {
       HoldsExponents(*matrix.scales)
           ? 1
           : ByteSize(FloatType(*matrix.scales).value_or(DType::kF32));
-  const int64_t row_bytes = CeilDiv(matrix.columns, matrix.type.group) * size;
+  const int64_t row_bytes = CeilDiv(matrix.columns, matrix.format.group) * size;
   const int64_t first = row_range.first / matrix.rows_per_scale;
   const int64_t end =
       CeilDiv(row_range.first + row_range.count, matrix.rows_per_scale);
@@ -59,7 +59,7 @@ TensorRange BiasRange(const StoredMatrix& matrix, RowRange row_range) {
           row_range.count * size};
 }
 
-// Reads the scales of these rows in the form that WeightType specifies:
+// Reads the scales of these rows in the form that WeightFormat specifies:
 // exponent bytes for MXFP4, and f32 for FP8.
 absl::StatusOr<std::vector<std::byte>> ReadScales(const StoredMatrix& matrix,
                                                   RowRange row_range) {
@@ -68,7 +68,7 @@ absl::StatusOr<std::vector<std::byte>> ReadScales(const StoredMatrix& matrix,
   if (HoldsExponents(*matrix.scales)) {
     std::vector<std::byte> exponents(range.bytes);
     RETURN_IF_ERROR(range.Read(exponents.data()));
-    if (matrix.type.format == WeightFormat::kMxfp4) return exponents;
+    if (matrix.format.code == Code::kFp4) return exponents;
     for (const std::byte exponent : exponents)
       floats.push_back(std::ldexp(1.0F, std::to_integer<int>(exponent) - 127));
   } else {
@@ -84,17 +84,18 @@ absl::Status ReadRows(const StoredMatrix& matrix, int64_t first_row,
                       int64_t count, std::byte* out) {
   const RowRange row_range(matrix, first_row, count);
   const TensorRange range = WeightRange(matrix, row_range);
-  if (!matrix.type.quantized() && matrix.row_step == 1) return range.Read(out);
+  if (!matrix.format.quantized() && matrix.row_step == 1)
+    return range.Read(out);
 
   const auto codes = std::make_unique_for_overwrite<std::byte[]>(range.bytes);
   RETURN_IF_ERROR(range.Read(codes.get()));
   std::vector<std::byte> scales;
-  if (matrix.type.quantized()) {
+  if (matrix.format.quantized()) {
     ASSIGN_OR_RETURN(scales, ReadScales(matrix, row_range));
   }
-  const int64_t code_bytes = matrix.type.CodeBytes(matrix.columns);
-  const int64_t scale_bytes = matrix.type.ScaleBytes(matrix.columns);
-  const int64_t row_bytes = matrix.type.RowBytes(matrix.columns);
+  const int64_t code_bytes = matrix.format.CodeBytes(matrix.columns);
+  const int64_t scale_bytes = matrix.format.ScaleBytes(matrix.columns);
+  const int64_t row_bytes = matrix.format.RowBytes(matrix.columns);
   for (int64_t skipped = 0; skipped < row_range.count;
        skipped += matrix.row_step, out += row_bytes) {
     std::memcpy(out, &codes[skipped * code_bytes], code_bytes);
@@ -103,7 +104,7 @@ absl::Status ReadRows(const StoredMatrix& matrix, int64_t first_row,
         (row_range.first + skipped) / matrix.rows_per_scale -
         row_range.first / matrix.rows_per_scale;
     std::memset(out + code_bytes, 0, row_bytes - code_bytes);
-    std::memcpy(out + matrix.type.ScalesOffset(matrix.columns),
+    std::memcpy(out + matrix.format.ScalesOffset(matrix.columns),
                 &scales[scale_row * scale_bytes], scale_bytes);
   }
   return absl::OkStatus();
@@ -120,7 +121,7 @@ class TransposedReader {
 
   absl::Status ReadRows(int64_t first_row, int64_t count, std::byte* out) {
     ASSIGN_OR_RETURN(const std::shared_ptr<std::byte[]> stored, Take(count));
-    (matrix_.type.dtype == DType::kF32
+    (matrix_.format.dtype() == DType::kF32
          ? Gather<4>
          : Gather<2>)(*this, stored.get(), first_row, count, out);
     return absl::OkStatus();
@@ -150,7 +151,7 @@ class TransposedReader {
   absl::StatusOr<std::shared_ptr<std::byte[]>> Take(int64_t rows) {
     const absl::MutexLock lock(mutex_);
     if (stored_ == nullptr) {
-      const int64_t size = ByteSize(matrix_.type.dtype);
+      const int64_t size = ByteSize(matrix_.format.dtype());
       TensorRange range =
           WeightRange(matrix_, RowRange(matrix_, 0, matrix_.rows));
       range.bytes = span_ * size;
@@ -206,7 +207,7 @@ std::vector<TensorRange> RangesOf(const StoredMatrix& matrix) {
 
 absl::StatusOr<MatrixSource> OpenMatrix(const StoredMatrix& matrix) {
   MatrixSource source = {
-      .type = matrix.type, .rows = matrix.rows, .columns = matrix.columns};
+      .format = matrix.format, .rows = matrix.rows, .columns = matrix.columns};
   if (matrix.transposed) {
     source.read = std::bind_front(&TransposedReader::ReadRows,
                                   std::make_shared<TransposedReader>(matrix));

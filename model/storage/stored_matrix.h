@@ -31,7 +31,7 @@ struct StoredMatrix {
   const StoredTensor* weights = nullptr;
   const StoredTensor* scales = nullptr;  // if it is quantised
   const StoredTensor* bias = nullptr;    // [..., stored_rows], if there is one
-  WeightType type;
+  WeightFormat format;
   int64_t rows = 0;
   int64_t columns = 0;
 
@@ -45,7 +45,7 @@ struct StoredMatrix {
   // The number of stored rows that share one row of `scales`.
   int64_t rows_per_scale = 1;
 
-  int64_t bytes() const { return rows * type.RowBytes(columns); }
+  int64_t bytes() const { return rows * format.RowBytes(columns); }
 };
 
 // Returns the tensor's dtype, or an error unless it is F32, F16 or BF16.

@@ -12,7 +12,7 @@
 namespace moegate {
 namespace {
 
-constexpr WeightType kType = WeightType::Plain(DType::kBf16);
+constexpr WeightFormat kType = WeightFormat::Plain(DType::kBf16);
 
 // `position` numbers a layer's matrices: 0 is the gate, and each expert's up
 // and down projections follow.
@@ -45,7 +45,7 @@ absl::Status AddLinear(const std::string& name, const MatrixSource& matrix,
 }  // namespace
 
 ModelSpec SyntheticSpec(const SyntheticModel& model) {
-  const ExpertSpec expert = {.shape = {.type = kType,
+  const ExpertSpec expert = {.shape = {.formats = kType,
                                        .hidden = model.hidden,
                                        .width = model.width,
                                        .activation = Activation::kGelu}};

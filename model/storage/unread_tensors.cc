@@ -23,7 +23,7 @@ void AddNames(const StoredMatrix& matrix, Names& names) {
        {matrix.weights, matrix.scales, matrix.bias}) {
     if (tensor != nullptr) names.insert(tensor->name);
   }
-  if (matrix.type.format != WeightFormat::kFp8) return;
+  if (matrix.format.code != Code::kFp8) return;
   // Quantisers may leave calibrated activation scales behind. Only the static
   // scheme reads them, and a config that asks for it is refused.
   std::string_view module = matrix.weights->name;

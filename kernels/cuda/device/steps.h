@@ -40,18 +40,18 @@ template <typename Cuda>
 MOEGATE_DEVICE void RunStep(Cuda& cuda, const PackStep& step, int64_t row,
                             int64_t panel) {
   cuda.WaitForPreviousKernel();
-  const WeightType type = step.from_type;
-  const Encoding encoding = EncodingOf(type);
+  const WeightFormat format = step.from_format;
+  const Encoding encoding = EncodingOf(format);
   const int bits = CodeBits(encoding);
-  const std::byte* from = step.from + row * type.RowBytes(step.from_columns);
+  const std::byte* from = step.from + row * format.RowBytes(step.from_columns);
   const int64_t to_row = step.first_row + row * step.row_stride;
   std::byte* to = PanelCodes(encoding, step.to, to_row, panel);
   const int64_t first = panel * kPanelDepth;
   for (int k = 0; k < kPanelDepth && first + k < step.from_columns; ++k) {
     if (bits == 32) {
       reinterpret_cast<float*>(to)[k] =
-          type.quantized()
-              ? Dequantize(type, from, step.from_columns, first + k)
+          format.quantized()
+              ? Dequantize(format, from, step.from_columns, first + k)
               : LoadValue(DType::kF32, from, first + k);
     } else if (bits == 16) {
       reinterpret_cast<uint16_t*>(to)[k] =
@@ -69,10 +69,10 @@ MOEGATE_DEVICE void RunStep(Cuda& cuda, const PackStep& step, int64_t row,
   const int scale_bytes = PanelScaleBytes(encoding);
   const int64_t offset = (panel >> step.to.scale_shift) * scale_bytes;
   for (int i = 0;
-       i < scale_bytes && offset + i < type.ScaleBytes(step.from_columns);
+       i < scale_bytes && offset + i < format.ScaleBytes(step.from_columns);
        ++i) {
     PanelScales(encoding, step.to, to_row, panel)[i] =
-        from[type.ScalesOffset(step.from_columns) + offset + i];
+        from[format.ScalesOffset(step.from_columns) + offset + i];
   }
 }
 
@@ -169,8 +169,10 @@ MOEGATE_DEVICE void RunStep(Cuda& cuda, const ExpandStep& step, int64_t row,
     const int code = CodeAt(codes, QuantizedCodeBit(bits, k), bits);
     const std::byte* scales =
         PanelScales(encoding, step.from, step.first_row + row, panel);
-    value = bits == 8 ? DecodeFp8(code) * LoadValue(DType::kF32, scales, 0)
-                      : DecodeMxfp4(code, static_cast<int>(scales[k / 32]));
+    value = bits == 8
+                ? DecodeFp8(code) * LoadValue(DType::kF32, scales, 0)
+                : DecodeFp4(code) * DecodeScale(Scale::kPowerOfTwo,
+                                                BitsAt(scales + k / 32, 1));
   }
   StoreValue(value, step.to_dtype, step.to, row * step.columns + column);
 }
