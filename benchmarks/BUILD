@@ -22,6 +22,7 @@ cc_binary(
         "//kernels:cost",
         "//kernels:device",
         "//kernels:dtype",
+        "//kernels:quantizer",
         "//kernels:reference",
         "//kernels:self_check",
         "//kernels:synthetic",
@@ -102,6 +103,17 @@ python_program(
     "glam_benchmark",
     "serve_benchmark",
 ]]
+
+python_program(
+    name = "quality_benchmark",
+    command = "benchmarks/quality_benchmark.py",
+    data = [
+        "llama_cpp.py",
+        "quality_benchmark.py",
+        "serve_benchmark.py",
+        "//tests:support",
+    ],
+)
 
 python_program(
     name = "pool_benchmark",

@@ -67,7 +67,38 @@ double MultiplyAdd(int64_t steps) {
   return static_cast<double>(steps * kSums * kLanes) * (kBf16 ? 4 : 2);
 }
 
-double RunMultiplyAdds(DType operand, int64_t steps) {
+// The same for bytes. Without an instruction that adds products to 32 bits, it
+// counts only the one that multiplies.
+double MultiplyAddBytes(int64_t steps) {
+  constexpr size_t kSums = kLanes == 16 ? 24 : 12;
+  const hn::RebindToSigned<FloatTag> ints;
+  const hn::Repartition<uint8_t, FloatTag> codes;
+  const auto factor = hn::Iota(hn::Repartition<int8_t, FloatTag>(), steps % 7);
+  hn::Vec<decltype(ints)> sums[kSums];
+  HWY_UNROLL(24)
+  for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Set(ints, i);
+  for (int64_t step = 0; step < steps; ++step) {
+    HWY_UNROLL(24)
+    for (auto& sum : sums) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+      sum = hn::SumOfMulQuadAccumulate(ints, hn::BitCast(codes, factor), factor,
+                                       sum);
+#else
+      sum = hn::BitCast(
+          ints, hn::SatWidenMulPairwiseAdd(hn::Repartition<int16_t, FloatTag>(),
+                                           hn::BitCast(codes, sum), factor));
+#endif
+    }
+  }
+  auto total = hn::Zero(ints);
+  HWY_UNROLL(24)
+  for (const auto sum : sums) total = hn::Add(total, sum);
+  hwy::PreventElision(hn::ReduceSum(ints, total));
+  return static_cast<double>(steps * kSums * kLanes) * 8;
+}
+
+double RunMultiplyAdds(std::optional<DType> operand, int64_t steps) {
+  if (!operand) return MultiplyAddBytes(steps);
   return operand == DType::kBf16 ? MultiplyAdd<true>(steps)
                                  : MultiplyAdd<false>(steps);
 }
@@ -123,7 +154,7 @@ double CpuFloors::ReadRate() {
   return best;
 }
 
-double CpuFloors::PeakRate(DType operand) {
+double CpuFloors::PeakRate(std::optional<DType> operand) {
   constexpr int64_t kStepsPerTile = 2500;
   const int64_t tiles = int64_t{200} * pool_.threads();
   double best = 0;

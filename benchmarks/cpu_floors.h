@@ -2,6 +2,7 @@
 #define MOEGATE_BENCHMARKS_CPU_FLOORS_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/thread_pool.h"
@@ -25,8 +26,8 @@ class CpuFloors {
   // The memory is on the same kind of pages as the experts' weights.
   double ReadRate();
   // Floating-point operations a second on registers alone. `operand` is f32, or
-  // bf16 if the CPU has a bf16 dot product.
-  double PeakRate(DType operand);
+  // bf16 if the CPU has a bf16 dot product, or nothing for bytes.
+  double PeakRate(std::optional<DType> operand);
 
  private:
   // Times one read of memory that is not in any cache.

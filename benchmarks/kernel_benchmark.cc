@@ -27,6 +27,7 @@
 #include "kernels/cuda/cuda_gpu.h"
 #include "kernels/cuda/gpu_backend.h"
 #include "kernels/device.h"
+#include "kernels/quantizer.h"
 #include "kernels/reference.h"
 #include "kernels/self_check.h"
 #include "kernels/synthetic.h"
@@ -150,8 +151,10 @@ class KernelBenchmark {
                    std::span(chosen).subspan(row * flags_.top_k, flags_.top_k),
                    weights};
 
-    const DType operand =
-        PanelKernels::Best().OperandType(dtype, flags_.shape.formats.up);
+    std::optional<DType> operand;
+    if (!flags_.shape.formats.up.rounds_activations())
+      operand =
+          PanelKernels::Best().OperandType(dtype, flags_.shape.formats.up);
     const ExpertCost cost = ExpertCost::Of(flags_.shape);
     const double operations =
         cost.flops_per_row * static_cast<double>(chosen.size());
@@ -210,7 +213,7 @@ class KernelBenchmark {
                  Expected({dtype, zipf, tokens}, rows.back()));
     if (!check.ok()) return check;
     nlohmann::json result = {{"instructions", PanelKernels::Best().name},
-                             {"operand", Name(operand)},
+                             {"operand", operand ? Name(*operand) : "int8"},
                              {"request", Name(dtype)},
                              {"operations", operations},
                              {"zipf", zipf},
@@ -286,8 +289,17 @@ int Main(int argc, char** argv) {
   Flags flags;
   ExpertShape& shape = flags.shape;
   std::map<std::string, DType> dtypes;
-  std::map<std::string, WeightFormat> formats = {
-      {"fp8", WeightFormat::Fp8(128)}, {"mxfp4", WeightFormat::Mxfp4()}};
+  std::map<std::string, ExpertFormats> formats = {
+      {"fp8", WeightFormat::Fp8(128)},
+      {"mxfp8", WeightFormat::Mxfp8()},
+      {"mxfp4", WeightFormat::Mxfp4()},
+      {"nvfp4", WeightFormat::Nvfp4()},
+      {"awq",
+       WeightFormat{Code::kInt4, Scale::kF16, 128, /*zero_points=*/true}},
+      {"w4g32", WeightFormat{Code::kInt4, Scale::kBf16, 32}},
+      {"w8", WeightFormat{Code::kInt8, Scale::kBf16, 128}},
+      {"int8", QuantizedFormats(Quantize::kInt8)},
+      {"int4", QuantizedFormats(Quantize::kInt4)}};
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
     dtypes.emplace(Name(dtype), dtype);
     formats.emplace(Name(dtype), WeightFormat::Plain(dtype));

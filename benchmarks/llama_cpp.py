@@ -17,17 +17,17 @@ class LlamaCpp:
 
     def __init__(self, folder: Path, avx2: bool) -> None:
         self._folder = folder
-        self._source = folder / f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
+        self.source = folder / f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
         build = folder / ("avx2" if avx2 else "native")
         self.programs = build / "bin"
-        if not self._source.exists():
+        if not self.source.exists():
             self._fetch()
         if not (self.programs / "llama-server").exists():
             options = (_AVX2 if avx2 else []) + [f"-DLLAMA_{name}=OFF" for name in _OFF]
             self._run(
-                "cmake", "-S", self._source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options
+                "cmake", "-S", self.source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options
             )
-            targets = "llama-quantize", "llama-perplexity", "llama-server"
+            targets = "llama-quantize", "llama-server"
             self._run("cmake", "--build", build, "--parallel", os.cpu_count(), "--target", *targets)
 
     def convert(self, model: Path, name: str, kind: str = "BF16") -> Path:
@@ -36,7 +36,7 @@ class LlamaCpp:
         if not file.exists():
             part = file.with_suffix(".part")
             if kind == "BF16":
-                script = self._source / "convert_hf_to_gguf.py"
+                script = self.source / "convert_hf_to_gguf.py"
                 self._run(sys.executable, script, model, "--outtype=bf16", "--outfile", part)
             else:
                 self._run(self.programs / "llama-quantize", self.convert(model, name), part, kind)

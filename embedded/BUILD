@@ -49,6 +49,7 @@ cc_library(
         "//cli/flags:local_pool_flags",
         "//cli/flags:router_flags",
         "//cli/flags:value_flags",
+        "//kernels:quantizer",
         "//launcher:local_plan",
         "//router:router_options",
         "@env//:absl",

@@ -65,7 +65,8 @@ void EmbeddedPool::Run() {
 
 absl::Status EmbeddedPool::StartServers(Servers& servers) {
   ASSIGN_OR_RETURN(servers.endpoints, Endpoints::Open(flags_.endpoints));
-  ASSIGN_OR_RETURN(servers.checkpoint, Checkpoint::Open(flags_.model));
+  ASSIGN_OR_RETURN(servers.checkpoint,
+                   Checkpoint::Open(flags_.model, flags_.quantize));
   RouterOptions options = flags_.router;
   RETURN_IF_ERROR(CheckRoutingFlags(options.routing,
                                     servers.checkpoint->spec().layers.front()));

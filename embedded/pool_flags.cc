@@ -17,6 +17,7 @@ absl::StatusOr<PoolFlags> PoolFlags::Parse(std::vector<std::string> arguments) {
   CLI::App command;
   command.set_help_flag();
   AddModelFlag(command, "--model", flags.model);
+  AddQuantizeFlag(command, flags.quantize);
   AddLocalPoolFlags(command, flags.layout);
   command.add_flag("--model-on-cpu", flags.model_on_cpu);
   flags.endpoints.AddTo(command);

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/flags/endpoints.h"
+#include "kernels/quantizer.h"
 #include "launcher/local_plan.h"
 #include "router/router_options.h"
 
@@ -19,6 +20,7 @@ struct PoolFlags {
   static absl::StatusOr<PoolFlags> Parse(std::vector<std::string> arguments);
 
   std::string model;
+  Quantize quantize = Quantize::kNone;
   // False after --devices=none. All the experts are then in `router.experts`.
   bool holds_experts = true;
   LocalPoolOptions layout;

@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//cli:__subpackages__",
+    "//embedded:__subpackages__",
     "//expert_service:__subpackages__",
     "//kernels:__subpackages__",
     "//launcher:__subpackages__",
@@ -19,6 +20,7 @@ cc_test(
     visibility = ["//tools:__pkg__"],
     deps = [
         ":backend",
+        ":quantizer",
         ":reference",
         ":self_check",
         ":synthetic",
@@ -210,5 +212,40 @@ cc_library(
         ":expert",
         "//base:status",
         "//kernels/cpu:vector_ops",
+    ],
+)
+
+cc_library(
+    name = "quantizer",
+    srcs = ["quantizer.cc"],
+    hdrs = ["quantizer.h"],
+    copts = ["-ffp-contract=off"],
+    deps = [
+        ":expand",
+        ":expert",
+        "//base:arithmetic",
+        "//base:status",
+        "//base:text",
+        "//kernels/cpu:lanes",
+        "//kernels/cpu:vector_ops",
+        "@env//:absl",
+        "@env//:highway",
+    ],
+)
+
+cc_test(
+    name = "quantizer_test",
+    size = "small",
+    srcs = ["quantizer_test.cc"],
+    tags = ["sanitize"],
+    deps = [
+        ":expand",
+        ":quantizer",
+        ":reference",
+        ":synthetic",
+        "//base:arithmetic",
+        "//base:testing",
+        "//kernels/testing:each_instruction_set",
+        "@env//:gtest_main",
     ],
 )

@@ -50,7 +50,9 @@ struct BatchRow {
 struct Batch {
   // The type of every row's input and output.
   DType dtype = DType::kF32;
-  // One layer's experts, by id. An expert that no row uses may be null.
+  // One layer's experts, by id. An expert that no row uses may be null. Either
+  // all their matrices are in formats of --quantize, with no input order, or
+  // none is.
   std::span<const std::shared_ptr<const ResidentExpert>> experts;
   std::span<const BatchRow> rows;
 };
@@ -93,6 +95,9 @@ class Backend {
   virtual std::string description() const = 0;
   // Says which kernels run which batches, if the backend has a choice.
   virtual std::string kernels() const { return ""; }
+
+  // Whether it rounds activations to 8 bits where a format allows that.
+  virtual bool rounds_activations() const { return false; }
 
   // The device memory that is available for more experts.
   virtual absl::StatusOr<int64_t> FreeBytes() = 0;

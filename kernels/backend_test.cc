@@ -17,6 +17,7 @@
 #include "kernels/cpu/vector_ops.h"
 #include "kernels/cuda/cuda_gpu.h"
 #include "kernels/cuda/gpu_backend.h"
+#include "kernels/quantizer.h"
 #include "kernels/reference.h"
 #include "kernels/self_check.h"
 #include "kernels/synthetic.h"
@@ -34,6 +35,22 @@ constexpr std::array kWeightFormats = {
     kF32Weights,           WeightFormat::Plain(DType::kF16),
     kBf16Weights,          WeightFormat::Fp8(128),
     WeightFormat::Fp8(12), WeightFormat::Mxfp4()};
+// These differ from each other only in how a weight is decoded.
+constexpr auto kFurtherFormats = std::to_array<ExpertFormats>(
+    {WeightFormat::Fp8(kWholeRow),
+     WeightFormat::Mxfp8(),
+     WeightFormat::Nvfp4(),
+     WeightFormat{Code::kFp8, Scale::kBf16, 32},
+     WeightFormat{Code::kInt4, Scale::kBf16, 32},
+     WeightFormat{Code::kInt4, Scale::kF16, 32, /*zero_points=*/true},
+     WeightFormat{Code::kInt4, Scale::kF16, 128, /*zero_points=*/true},
+     WeightFormat{Code::kInt4, Scale::kF32, 24, /*zero_points=*/true},
+     WeightFormat{Code::kInt8, Scale::kBf16, 16},
+     WeightFormat{Code::kInt8, Scale::kF32, kWholeRow, /*zero_points=*/true},
+     {WeightFormat::Nvfp4(), WeightFormat::Plain(DType::kF16)},
+     {kBf16Weights, WeightFormat::Fp8(128)},
+     QuantizedFormats(Quantize::kInt4),
+     QuantizedFormats(Quantize::kInt8)});
 
 struct Subject {
   enum class Kind : uint8_t { kCpu, kEmulator, kCuda };
@@ -136,6 +153,43 @@ TEST_P(BackendTest, MatchesTheReferenceForEveryFormat) {
       }
     }
   }
+}
+
+TEST_P(BackendTest, MatchesTheReferenceForFurtherFormatsAndInputOrders) {
+  std::mt19937 random(2);
+  const auto between = [&](int low, int high) {
+    return std::uniform_int_distribution(low, high)(random);
+  };
+  for (const ExpertFormats formats : kFurtherFormats) {
+    for (const DType request : kDTypes) {
+      ExpertShape shape = {formats, between(60, 290), between(20, 150),
+                           between(0, 3) > 0, Activation::kSilu};
+      shape.reorders_input =
+          !formats.up.rounds_activations() && between(0, 1) == 1;
+      const int rows =
+          request == DType::kBf16 ? between(60, 90) : between(1, 20);
+      EXPECT_THAT(
+          Check({shape, between(0, 1) == 1, request, 2, rows, random()}),
+          IsOk());
+    }
+  }
+}
+
+TEST_P(BackendTest, OnlySomeExpertsOfABatchMayReorderTheirInput) {
+  ExpertShape shape = {WeightFormat::Nvfp4(), 70, 40, true, Activation::kSilu};
+  std::vector sources = {RandomExpert(shape, true, 1)};
+  shape.formats.down = kBf16Weights;
+  shape.reorders_input = true;
+  sources.push_back(RandomExpert(shape, true, 2));
+  const std::vector<std::byte> input = RandomValues(DType::kF32, 70, 1, 4);
+  ReferenceRow expected(70);
+  for (const ExpertSource& source : sources)
+    CHECK_OK(AddReferenceExpert(
+        source, 1, DecodeRow(DType::kF32, input.data(), 70), expected));
+  const auto output =
+      Unwrap(DenseLayer(Create(shape), sources).Run(DType::kF32, input));
+  EXPECT_LT(RelativeError(DecodeRow(DType::kF32, output.data(), 70), expected),
+            Tolerance(DType::kF32));
 }
 
 TEST_P(BackendTest, HandlesSizesAroundEveryBoundary) {
@@ -406,8 +460,10 @@ TEST_P(BackendTest, PassesItsSelfCheck) {
 using CpuBackendTest = BackendTest;
 
 TEST_P(CpuBackendTest, ARowsBitsDependOnNeitherBatchNorThreads) {
-  for (const WeightFormat weights : kWeightFormats) {
-    const DType dtype = weights.dtype();
+  std::vector all(kFurtherFormats.begin(), kFurtherFormats.end());
+  all.insert(all.end(), kWeightFormats.begin(), kWeightFormats.end());
+  for (const ExpertFormats weights : all) {
+    const DType dtype = weights.up.dtype();
     const ExpertShape shape = {weights, 203, 150, true, Activation::kSilu};
     const std::vector sources = {RandomExpert(shape, true, 1),
                                  RandomExpert(shape, true, 2),
@@ -424,7 +480,7 @@ TEST_P(CpuBackendTest, ARowsBitsDependOnNeitherBatchNorThreads) {
                            all.begin() + (first + count) * row_bytes);
       };
       EXPECT_EQ(Unwrap(serial.Run(dtype, part(input))), part(together))
-          << count << " rows of " << Name(weights);
+          << count << " rows of " << Name(weights.up);
     }
   }
 }

@@ -1,5 +1,7 @@
 #include "kernels/expand.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <utility>
@@ -14,8 +16,25 @@ void ExpandRow(WeightFormat format, const std::byte* row,
                std::span<float> out) {
   if (!format.quantized()) return Widen(format.dtype(), row, out);
   const int64_t columns = std::ssize(out);
-  for (int64_t column = 0; column < columns; ++column)
-    out[column] = Dequantize(format, row, columns, column);
+  if (format.code != Code::kFp8 || format.row_scale) {
+    for (int64_t column = 0; column < columns; ++column)
+      out[column] = Dequantize(format, row, columns, column);
+    return;
+  }
+  // --quantize reads whole checkpoints of FP8, which a table makes quick.
+  static const std::array<float, 256> kValues = [] {
+    std::array<float, 256> values = {};
+    for (int code = 0; code < 256; ++code) values[code] = DecodeFp8(code);
+    return values;
+  }();
+  const std::byte* scales = row + format.ScalesOffset(columns);
+  for (int64_t first = 0; first < columns; first += format.group) {
+    const float scale = DecodeScale(
+        format.scale,
+        BitsAt(scales + format.ScaleBytes(first), format.scale_size()));
+    for (int64_t at = first; at < std::min(first + format.group, columns); ++at)
+      out[at] = kValues[std::to_integer<int>(row[at])] * scale;
+  }
 }
 
 MatrixSource ExpandToF32(MatrixSource source) {

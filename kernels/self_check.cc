@@ -60,11 +60,17 @@ absl::Status CheckRow(const Backend& backend, const ExpertShape& shape,
                       const ReferenceRow& expected) {
   const double error =
       RelativeError(DecodeRow(request, output, shape.hidden), expected);
-  if (error <= Tolerance(request)) return absl::OkStatus();
+  // Each of an expert's two roundings to 8 bits adds an error of up to about
+  // 1%.
+  const double limit =
+      backend.rounds_activations() && shape.formats.up.rounds_activations()
+          ? 3e-2
+          : Tolerance(request);
+  if (error <= limit) return absl::OkStatus();
   return absl::InternalError(absl::StrFormat(
       "%s differs from the reference by %g (limit %g) in row %d of a %s batch "
       "on %s weights of %d x %d",
-      backend.description(), error, Tolerance(request), row, Name(request),
+      backend.description(), error, limit, row, Name(request),
       Name(shape.formats.up), shape.width, shape.hidden));
 }
 

@@ -186,9 +186,16 @@ constexpr std::string_view Name(WeightFormat format) {
 // weights are. They come from Lloyd's algorithm on bell-shaped weights, and fit
 // in six bits, so that AVX2 can add two products in 16 bits.
 MOEGATE_HOST_DEVICE constexpr int Q4Level(int code) {
-  constexpr int8_t kLevels[] = {-32, -25, -19, -15, -11, -8, -5, -3,
-                                0,   3,   5,   8,   12,  16, 20, 26};
-  return kLevels[code];
+  // They are packed into numbers, since a CUDA kernel would keep an array in
+  // slow memory.
+  constexpr auto kPack = [](auto... levels) {
+    uint64_t bytes = 0;
+    ((bytes = bytes >> 8 | static_cast<uint64_t>(levels) << 56), ...);
+    return bytes;
+  };
+  constexpr uint64_t kLow = kPack(-32, -25, -19, -15, -11, -8, -5, -3);
+  constexpr uint64_t kHigh = kPack(0, 3, 5, 8, 12, 16, 20, 26);
+  return static_cast<int8_t>((code < 8 ? kLow : kHigh) >> 8 * (code & 7));
 }
 
 // Returns the code of 4 or 8 `bits` that starts at bit number `bit`.

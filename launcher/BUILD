@@ -160,6 +160,7 @@ cc_library(
         "//kernels/cuda:cuda_gpu",
         "//kernels/cuda:gpu_expert",
         "//model/storage:checkpoint",
+        "//model/storage:quantized_source",
         "@env//:absl",
     ],
 )

@@ -23,6 +23,9 @@ SupervisedService::Command ServiceCommand(const Checkpoint& checkpoint,
       .environment = {"MOEGATE_TOKEN=" + config.router.expert_access.token},
       .serves_metrics = config.service_metrics};
   command.flags.push_back("--model=" + checkpoint.folder().string());
+  if (checkpoint.quantize() != Quantize::kNone)
+    command.flags.push_back(
+        absl::StrCat("--quantize=", Name(checkpoint.quantize())));
   if (const int64_t limit = config.router.max_in_flight_bytes;
       limit != RouterOptions().max_in_flight_bytes)
     command.flags.push_back(absl::StrCat("--max-in-flight=", limit));

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "kernels/cuda/cuda_gpu.h"
 #include "kernels/cuda/gpu_expert.h"
+#include "model/storage/quantized_source.h"
 
 namespace moegate {
 namespace {
@@ -60,11 +61,27 @@ absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
   }
   if (options.devices.empty())
     RETURN_IF_ERROR(AddGpus(read_gpu_memory, machine));
-  return PlanLocalServices(
-      {checkpoint.spec().experts_per_layer(),
-       checkpoint.spec().BytesPerExpertId(), checkpoint.ClientBytes(),
-       checkpoint.spec().SharedBytes(), GpuExpansion(checkpoint.spec())},
-      machine, options);
+  const auto plan_for = [&](const ModelSpec& model) {
+    return PlanLocalServices(
+        {model.experts_per_layer(), model.BytesPerExpertId(),
+         checkpoint.ClientBytes(), model.SharedBytes(), GpuExpansion(model)},
+        machine, options);
+  };
+  auto plan = plan_for(checkpoint.spec());
+  if (!absl::IsResourceExhausted(plan.status())) return plan;
+  absl::StatusOr<Checkpoint> stored = checkpoint;
+  if (checkpoint.quantize() != Quantize::kNone)
+    stored = Checkpoint::Open(checkpoint.folder().string());
+  RETURN_IF_ERROR(stored.status());
+  for (const Quantize mode : {Quantize::kInt8, Quantize::kInt4}) {
+    const absl::StatusOr<ModelSpec> smaller =
+        QuantizeSpec(stored->spec(), mode);
+    if (!smaller.ok() || !plan_for(*smaller).ok()) continue;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        plan.status().message(), "; they would fit with --quantize ",
+        Name(mode), ", which changes the answers a little"));
+  }
+  return plan;
 }
 
 }  // namespace moegate

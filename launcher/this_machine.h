@@ -17,7 +17,8 @@ namespace moegate {
 using ReadGpuMemory = absl::FunctionRef<absl::StatusOr<int64_t>(int)>;
 
 // Calls PlanLocalServices, with "auto" devices resolved. `reserved_bytes` of
-// the host's available memory are left for others.
+// the host's available memory are left for others. If the model does not fit,
+// the error names a --quantize with which it would.
 absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
     const Checkpoint& checkpoint, LocalPoolOptions options,
     ReadGpuMemory read_gpu_memory, int64_t reserved_bytes = 0);

@@ -251,7 +251,7 @@ absl::StatusOr<v1::IdentifyResponse> Router::Identify(
     const std::string& layer_name) const {
   ASSIGN_OR_RETURN(const int number, FindLayer(layer_name));
   const StoredLayer& layer =
-      checkpoint_.source()->stored(checkpoint_.spec().layers[number]);
+      checkpoint_.stored(checkpoint_.spec().layers[number]);
   v1::IdentifyResponse identity;
   identity.set_checkpoint_id(checkpoint_id_);
   identity.mutable_settings()->insert(checkpoint_.settings().begin(),
@@ -272,6 +272,7 @@ v1::DescribeResponse Router::Describe() const {
   v1::DescribeResponse description;
   description.set_model_type(checkpoint_.spec().model_type);
   description.set_checkpoint_id(checkpoint_id_);
+  description.set_quantize(Name(checkpoint_.quantize()));
   description.set_hidden_size(checkpoint_.spec().hidden());
   description.set_covered(view->covered);
   description.set_max_request_bytes(options_.max_request_bytes);

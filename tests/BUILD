@@ -117,6 +117,7 @@ pytest_test(
     ],
 ) for name in [
     "program_test",
+    "quantize_test",
     "serve_alone_test",
     "serve_scheduler_test",
     "serve_test",
@@ -165,6 +166,7 @@ test_suite(
         ":loading_test",
         ":pretrained_test",
         ":program_test",
+        ":quantize_test",
         ":serve_alone_test",
         ":serve_scheduler_test",
         ":serve_test",

@@ -42,6 +42,7 @@ functional = torch.nn.functional
 TRACEABLE = {
     "interleaving": lambda x: torch.stack((x[..., 1::2], -x[..., ::2]), -1).flatten(-2),
     "broadcasting": lambda x: (x.view(1, -1, 4, 16) - x[..., :4, None] / 3).flatten(2),
+    "joining two results": lambda x: torch.cat((x[..., :20] * 2, x[..., 20:] * 3), -1),
     "in place": through_a_view,
     "activations": lambda x: functional.gelu(x, approximate="tanh") + x.sigmoid() * x.relu(),
     "a constant first": lambda x: torch.arange(64.0) / (x.square() + 50) + functional.gelu(x),
@@ -50,12 +51,14 @@ TRACEABLE = {
 UNTRACEABLE = {
     "it calls cumsum": lambda x: x.cumsum(1),
     "it mixes tokens": lambda x: x + x[:, :1],
-    "by their place": lambda x: x + torch.arange(x.shape[1])[:, None],
+    "by their place": lambda x: x * (1 + torch.arange(x.shape[1]) // 8)[:, None],
     "mean over another axis": lambda x: x + x.mean(1, keepdim=True),
     "it calls gt": lambda x: x * (x > 0),
     "further arguments": lambda x: torch.add(x, x, alpha=2),
     "it moves constants": lambda x: torch.cat((x[..., 1:], torch.ones(1, x.shape[1], 1)), -1),
-    "it converts to integers": lambda x: x.to(torch.int32).float(),
+    "tracing it failed": lambda x: functional.linear(x, weight=torch.eye(64)),
+    "it converts to torch.bfloat16": lambda x: x.clamp(1, 1).bfloat16() * x,
+    "it converts to torch.int32": lambda x: x.to(torch.int32).float(),
 }
 
 

@@ -1,6 +1,7 @@
 """`moegate serve MODEL` with no router: it downloads the model, and runs or finds the experts."""
 
 import concurrent.futures
+import signal
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from moegate.server import download
-from tests.cluster import BINARY
+from tests.cluster import BINARY, eventually
 from tests.mock_hub import MockHub
 from tests.serving import save_chat_model, start_endpoint
 
@@ -59,6 +60,7 @@ def test_one_command_downloads_and_serves_and_next_time_needs_no_network(cluster
     assert endpoint.metric("moegate_build_info") == 1
     endpoint.process.terminate()
     assert endpoint.process.wait(30) == 0
+    assert "leaked" not in endpoint.log()
 
     hub.requests.clear()
     check_answers(start_endpoint(cluster, "a/b", None, "--devices=cpu"), *tiny[1:])
@@ -73,6 +75,8 @@ def fetch(memory=None, model="a/b"):
 
 def test_a_model_that_cannot_be_served_is_not_downloaded(hub):
     assert "of weights, but only 0.1 MiB of memory" in fetch(memory=100_000)
+    size = sum(len(data) for name, data in hub.commits[hub.main].items() if "model-" in name)
+    assert "with --quantize int4" in fetch(memory=size // 5)
     assert "cannot be downloaded" in fetch(model="a/missing")
     hub.commits["b" * 40] = hub.commits[hub.main] | {"config.json": b'{"model_type": "gpt2"}'}
     hub.main = "b" * 40
@@ -82,13 +86,29 @@ def test_a_model_that_cannot_be_served_is_not_downloaded(hub):
         download.find_or_download("./no/such/folder", None)
 
 
-def test_a_download_that_was_cut_short_is_finished(hub):
+def test_a_download_that_was_cut_short_is_finished(hub, tmp_path):
     last = max(name for name in hub.wanted if name.endswith(".safetensors"))
     hub.faults[last] = None
     assert "cannot be downloaded" in fetch()
     hub.faults.clear()
     assert "Error" not in fetch()
     assert last in hub.downloads()
+    (template,) = tmp_path.glob("cache/*/snapshots/*/chat_template.jinja")
+    template.unlink()
+    fetch()
+    assert template.exists()
+
+
+def test_ctrl_c_stops_a_download(hub):
+    hub.flowing.clear()
+    command = [sys.executable, "-m", "moegate", "serve", "a/b", "--listen=127.0.0.1:0"]
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(lambda: any(".safetensors" in name[-12:] for name in hub.downloads()), 100)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            process.kill()
 
 
 def test_it_uses_the_given_services_and_outlives_one_replica(cluster, tiny):

@@ -238,6 +238,10 @@ def test_from_pretrained_is_the_local_model_with_its_linears_on_the_kernels(tmp_
         x = tokens(3, 64).requires_grad_()
         model.lm_head(x).sum().backward()
         torch.testing.assert_close(x.grad[0], local.lm_head.weight.sum(0))
+        with torch.no_grad():
+            torch.testing.assert_close(torch.vmap(model.lm_head)(x), local.lm_head(x))
+            _, tangent = torch.func.jvp(model.lm_head, (x,), (x,))
+            torch.testing.assert_close(tangent, local.lm_head(x))
         with torch.no_grad(), pytest.raises(RuntimeError, match="shapes"):
             model.lm_head(tokens(3, 63))
 

@@ -154,6 +154,8 @@ cc_library(
         "//cli/output:table",
         "//model:fingerprint",
         "//model/storage:checkpoint",
+        "//model/storage:quantized_source",
+        "@env//:absl",
     ],
 )
 

@@ -25,6 +25,7 @@ namespace {
 
 struct ExpertFlags {
   std::string model;
+  Quantize quantize = Quantize::kNone;
   EndpointFlags endpoints;
   Shard shard;
   LayerRange layers;
@@ -80,7 +81,8 @@ absl::Status RunExpert(const ExpertFlags& flags, Clock& clock,
   const auto heap_metrics = std::make_shared<HeapMetrics>();
   endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(flags.model, flags.quantize));
   ExpertServerOptions options = flags.server;
   options.address = endpoints.listen;
   options.access = endpoints.access;
@@ -131,6 +133,7 @@ Action DefineExpertWithHooks(CLI::App& command, Clock& clock, Logging& logging,
   const auto flags = std::make_shared<ExpertFlags>();
   flags->hooks = std::move(hooks);
   AddModelFlag(command, "--model", flags->model);
+  AddQuantizeFlag(command, flags->quantize);
   flags->endpoints.AddTo(command);
   AddParsedFlag(command, "--shard", flags->shard, Shard::Parse,
                 "Hold expert e where e mod N = I; 0-2/10 is three shares of "

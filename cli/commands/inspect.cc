@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <iostream>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
@@ -7,6 +9,7 @@
 #include "cli/output/table.h"
 #include "model/fingerprint.h"
 #include "model/storage/checkpoint.h"
+#include "model/storage/quantized_source.h"
 
 namespace moegate {
 namespace {
@@ -29,8 +32,47 @@ std::string DescribeGate(const GateRule& rule) {
   return text;
 }
 
-absl::Status RunInspect(const std::string& model) {
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(model));
+// Names the formats of a layer's routed experts, each once.
+std::string DescribeFormats(const LayerSpec& layer) {
+  std::vector<std::string_view> names;
+  for (const ExpertSpec& expert : layer.experts) {
+    for (const WeightFormat format :
+         {expert.shape.formats.up, expert.shape.formats.down}) {
+      if (std::ranges::count(names, Name(format)) == 0)
+        names.push_back(Name(format));
+    }
+  }
+  return absl::StrJoin(names, "+");
+}
+
+// Has a further column for each mode of --quantize that can be applied.
+void PrintMemory(const Checkpoint& checkpoint, int64_t gate_bytes) {
+  Table table = {{"MEMORY FOR"},
+                 {"all experts, between the services"},
+                 {"one expert of every layer"},
+                 {"shared experts, in each service"},
+                 {"the gates, in each router"},
+                 {"the rest, in the caller"}};
+  const auto add_column = [&](std::string_view title, const ModelSpec& model) {
+    table.front().emplace_back(title);
+    size_t row = 1;
+    for (const int64_t bytes :
+         {model.BytesPerExpertId() * model.experts_per_layer(),
+          model.BytesPerExpertId(), model.SharedBytes(), gate_bytes,
+          checkpoint.ClientBytes()})
+      table[row++].push_back(FormatBytes(bytes));
+  };
+  add_column("WEIGHTS", checkpoint.spec());
+  for (const Quantize mode : {Quantize::kInt8, Quantize::kInt4}) {
+    if (const auto model = QuantizeSpec(checkpoint.spec(), mode); model.ok())
+      add_column(absl::StrCat("--quantize ", Name(mode)), *model);
+  }
+  PrintTable(table);
+}
+
+absl::Status RunInspect(const std::string& model, Quantize quantize) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(model, quantize));
   Table layers = {{"LAYER", "EXPERTS", "TOP-K", "SCORES", "HIDDEN", "WIDTH",
                    "SHARED WIDTH", "ACTIVATION", "DTYPE", "WEIGHTS"}};
   std::vector<Fingerprint> fingerprints;
@@ -41,6 +83,9 @@ absl::Status RunInspect(const std::string& model) {
     fingerprints.push_back(LayerFingerprint(layer, digest));
     gate_bytes += layer.gate.bytes();
     for (const MatrixSpec& gate : layer.group_gates) gate_bytes += gate.bytes();
+    int64_t expert_bytes = 0;
+    for (const ExpertSpec& expert : layer.experts)
+      expert_bytes += expert.shape.bytes();
     const ExpertShape& shape = layer.experts.front().shape;
     const auto& shared = layer.shared;
     layers.push_back(
@@ -49,25 +94,14 @@ absl::Status RunInspect(const std::string& model) {
          absl::StrCat(shape.hidden), absl::StrCat(shape.width),
          shared ? absl::StrCat(shared->shape.width) : "-",
          absl::StrCat(shape.gated ? "gated " : "", Name(shape.activation)),
-         std::string(Name(shape.formats.up)),
-         FormatBytes(shape.bytes() * std::ssize(layer.experts))});
+         DescribeFormats(layer), FormatBytes(expert_bytes)});
   }
   std::cout << "A " << checkpoint.spec().model_type << " model in "
             << checkpoint.folder().string() << "\nCheckpoint "
             << CheckpointId(checkpoint.spec(), fingerprints) << "\n\n";
   PrintTable(layers);
   std::cout << "\n";
-  PrintTable(
-      {{"MEMORY FOR", "WEIGHTS"},
-       {"all experts, between the services",
-        FormatBytes(checkpoint.spec().BytesPerExpertId() *
-                    checkpoint.spec().experts_per_layer())},
-       {"one expert of every layer",
-        FormatBytes(checkpoint.spec().BytesPerExpertId())},
-       {"shared experts, in each service",
-        FormatBytes(checkpoint.spec().SharedBytes())},
-       {"the gates, in each router", FormatBytes(gate_bytes)},
-       {"the rest, in the caller", FormatBytes(checkpoint.ClientBytes())}});
+  PrintMemory(checkpoint, gate_bytes);
   return absl::OkStatus();
 }
 
@@ -76,7 +110,9 @@ absl::Status RunInspect(const std::string& model) {
 Action DefineInspect(CLI::App& command) {
   const auto model = std::make_shared<std::string>();
   AddModelFlag(command, "model", *model);
-  return [model] { return RunInspect(*model); };
+  const auto quantize = std::make_shared<Quantize>();
+  AddQuantizeFlag(command, *quantize);
+  return [model, quantize] { return RunInspect(*model, *quantize); };
 }
 
 }  // namespace moegate

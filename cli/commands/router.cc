@@ -15,6 +15,7 @@ namespace {
 
 struct RouterFlags {
   std::string model;
+  Quantize quantize = Quantize::kNone;
   EndpointFlags endpoints = EndpointFlags::ForRouter();
   RouterOptions options;
   ExpertAccessFlags to_experts;
@@ -29,7 +30,8 @@ absl::Status RunRouter(const RouterFlags& flags, Clock& clock,
   const auto heap_metrics = std::make_shared<HeapMetrics>();
   endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(flags.model, flags.quantize));
   RouterOptions options = flags.options;
   ASSIGN_OR_RETURN(options.expert_access,
                    flags.to_experts.Read(flags.endpoints));
@@ -50,6 +52,7 @@ absl::Status RunRouter(const RouterFlags& flags, Clock& clock,
 Action DefineRouter(CLI::App& command, Clock& clock, Logging& logging) {
   const auto flags = std::make_shared<RouterFlags>();
   AddModelFlag(command, "--model", flags->model);
+  AddQuantizeFlag(command, flags->quantize);
   AddExpertsFlag(command, flags->options)->required();
   flags->endpoints.AddTo(command);
   flags->to_experts.AddTo(command);

@@ -88,7 +88,9 @@ absl::Status Print(const StatusFlags& flags,
   const int columns = window.ws_col > 0 ? window.ws_col : 140;
   std::ostringstream out;
   out << "Router " << flags.caller.router << " serves a "
-      << description.model_type() << " model, checkpoint "
+      << description.model_type() << " model"
+      << (description.quantize().empty() ? "" : " quantised to ")
+      << description.quantize() << ", checkpoint "
       << description.checkpoint_id().substr(0, 12) << "\n\n";
   // What changes most comes first, because --watch cuts off what does not fit.
   PrintHeatMap(description, columns, out);

@@ -19,6 +19,7 @@ namespace {
 
 struct UpFlags {
   std::string model;
+  Quantize quantize = Quantize::kNone;
   LocalPoolOptions layout;
   EndpointFlags endpoints = EndpointFlags::ForRouter();
   RouterOptions router;
@@ -34,7 +35,8 @@ absl::Status RunUp(const UpFlags& flags,
   const auto heap_metrics = std::make_shared<HeapMetrics>();
   endpoints.registry->Include(heap_metrics);
   endpoints.registry->Include(logging.metrics());
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(flags.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(flags.model, flags.quantize));
   const LocalPoolConfig config = {
       .layout = flags.layout,
       .router = flags.router,
@@ -64,6 +66,7 @@ absl::Status RunUp(const UpFlags& flags,
 Action DefineUp(CLI::App& command, Clock& clock, Logging& logging) {
   const auto flags = std::make_shared<UpFlags>();
   AddModelFlag(command, "--model", flags->model);
+  AddQuantizeFlag(command, flags->quantize);
   AddLocalPoolFlags(command, flags->layout);
   flags->endpoints.AddTo(command);
   AddRouterFlags(command, flags->router);

@@ -109,6 +109,7 @@ cc_library(
         ":cli11",
         "//base:status",
         "//base:text",
+        "//kernels:quantizer",
         "@env//:absl",
     ],
 )

@@ -39,6 +39,13 @@ void AddSecondsFlag(CLI::App& command, const std::string& flag,
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(target)));
 }
 
+void AddQuantizeFlag(CLI::App& command, Quantize& mode) {
+  AddParsedFlag(command, "--quantize", mode, ParseQuantize,
+                "Quantise the experts as they load, which changes the answers "
+                "a little. Every process of a pool needs the same")
+      ->type_name("int8|int4");
+}
+
 void AddModelFlag(CLI::App& command, const std::string& name,
                   std::string& model) {
   command

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
+#include "kernels/quantizer.h"
 
 namespace moegate {
 
@@ -71,6 +72,8 @@ void AddSecondsFlag(CLI::App& command, const std::string& flag,
 // argument.
 void AddModelFlag(CLI::App& command, const std::string& name,
                   std::string& model);
+
+void AddQuantizeFlag(CLI::App& command, Quantize& mode);
 
 }  // namespace moegate
 

@@ -31,6 +31,7 @@ cc_binary(
         "//base:host",
         "//base:status",
         "//embedded:embedded_pool",
+        "//kernels:quantizer",
         "//kernels/cpu:instruction_sets",
         "//kernels/cpu:vector_ops",
         "//kernels/dense:program",

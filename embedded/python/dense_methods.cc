@@ -15,6 +15,7 @@
 #include "kernels/cpu/vector_ops.h"
 #include "kernels/dense/program.h"
 #include "kernels/dense/unpacked_linear.h"
+#include "kernels/quantizer.h"
 #include "rpc/tensor.h"
 
 namespace moegate::python {
@@ -123,18 +124,20 @@ absl::StatusOr<Object> AddRowOp(PyObject* arguments) {
   return None();
 }
 
-// add_linear(program, dtype, weights, columns, f32 bias, input, output)
+// add_linear(program, dtype, weights, columns, f32 bias, input, output,
+// quantize)
 absl::StatusOr<Object> AddLinear(PyObject* arguments) {
   ProgramPointer program;
   MatrixSource matrix;
+  int quantize = 0;
   DType dtype = DType::kF32;
   BufferArgument weights;
   BufferArgument bias;
   int64_t input = 0;
   int64_t output = 0;
-  RETURN_IF_ERROR(Parse(arguments, "O&O&y*ly*ll", kReadProgram, &program,
+  RETURN_IF_ERROR(Parse(arguments, "O&O&y*ly*llp", kReadProgram, &program,
                         ReadDType, &dtype, &weights, &matrix.columns, &bias,
-                        &input, &output));
+                        &input, &output, &quantize));
   matrix.format = WeightFormat::Plain(dtype);
   const int64_t row_bytes = matrix.row_bytes();
   matrix.rows = row_bytes > 0 ? weights.len / row_bytes : 0;
@@ -147,6 +150,7 @@ absl::StatusOr<Object> AddLinear(PyObject* arguments) {
                 count * row_bytes);
     return absl::OkStatus();
   };
+  if (quantize != 0) matrix = QuantizeMatrix(matrix, kQuantizedDenseFormat);
   RETURN_IF_ERROR(
       WithoutGil([&] { return program->AddLinear(matrix, input, output); }));
   return None();

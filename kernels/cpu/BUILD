@@ -25,6 +25,7 @@ cc_library(
     textual_hdrs = ["weight_readers-inl.h"],
     deps = [
         ":lanes",
+        "//kernels:weight_format",
         "@env//:highway",
     ],
 )
@@ -88,8 +89,10 @@ cc_library(
     srcs = ["panel_kernels.cc"],
     hdrs = ["panel_kernels.h"],
     deps = [
+        ":integer_product",
         ":lanes",
         ":packed_matrix",
+        ":prefetcher",
         ":staged_rows",
         ":weight_readers",
         "//kernels:expert_groups",
@@ -164,6 +167,7 @@ cc_library(
     deps = [
         ":memory",
         ":packed_matrix",
+        ":rounded_rows",
         ":vector_ops",
         "//base:arithmetic",
         "//kernels:dtype",
@@ -178,6 +182,37 @@ cc_library(
         "//base:status",
         "//base:text",
         "@env//:absl",
+        "@env//:highway",
+    ],
+)
+
+cc_library(
+    name = "integer_product",
+    textual_hdrs = ["integer_product-inl.h"],
+    deps = [
+        ":lanes",
+        ":packed_matrix",
+        ":prefetcher",
+        ":rounded_rows",
+        ":weight_readers",
+        "@env//:highway",
+    ],
+)
+
+cc_library(
+    name = "prefetcher",
+    hdrs = ["prefetcher.h"],
+    deps = ["@env//:highway"],
+)
+
+cc_library(
+    name = "rounded_rows",
+    srcs = ["rounded_rows.cc"],
+    hdrs = ["rounded_rows.h"],
+    deps = [
+        ":lanes",
+        "//kernels:dtype",
+        "//kernels:weight_format",
         "@env//:highway",
     ],
 )

@@ -29,10 +29,15 @@ struct CpuExpert final : ResidentExpert {
 
   PackedMatrix up;  // interleaved with the gate projection, if there is one
   PackedMatrix down;
+  std::vector<int32_t> input_order;
 };
 
 const CpuExpert& ExpertOf(const ExpertGroup& group) {
   return static_cast<const CpuExpert&>(*group.expert);
+}
+
+bool RoundsActivations(const ExpertGroup& group) {
+  return group.expert->shape().formats.up.rounds_activations();
 }
 
 class CpuBackend final : public Backend {
@@ -53,6 +58,8 @@ class CpuBackend final : public Backend {
       ASSIGN_OR_RETURN(workspace.sums, MapPages(rows * sum_stride_ * 4));
       rows = MaxNestedBatchRows(hidden_);
     }
+    ASSIGN_OR_RETURN(reordered_inputs_,
+                     MapPages(kWaveSlots * StagedStride(DType::kF32, hidden_)));
     ASSIGN_OR_RETURN(zeros_, MapPages(sum_stride_ * 4));
     ASSIGN_OR_RETURN(
         intermediates_,
@@ -64,6 +71,8 @@ class CpuBackend final : public Backend {
     return absl::StrFormat("cpu (%s, %d thread%s)", kernels_.name,
                            pool_->threads(), pool_->threads() == 1 ? "" : "s");
   }
+
+  bool rounds_activations() const override { return true; }
 
   absl::StatusOr<int64_t> FreeBytes() override { return AvailableMemory(); }
 
@@ -89,6 +98,7 @@ class CpuBackend final : public Backend {
                                      ? pack({&source.gate, &source.up})
                                      : pack({&source.up}));
     ASSIGN_OR_RETURN(expert->down, pack({&source.down}));
+    expert->input_order = source.up.input_order;
     return expert;
   }
 
@@ -133,6 +143,7 @@ class CpuBackend final : public Backend {
         slots += remaining[count].size;
       }
       StageWave(batch, remaining.first(count), operand);
+      ReorderInputs(remaining.first(count), operand);
       RunWave(remaining.first(count), batch.dtype, operand);
       remaining = remaining.subspan(count);
     }
@@ -159,12 +170,15 @@ class CpuBackend final : public Backend {
   // layer's experts, so that a row's result does not depend on which experts
   // the other rows use.
   DType OperandType(const Batch& batch) const {
+    const auto takes_bf16 = [&](WeightFormat format) {
+      return kernels_.OperandType(batch.dtype, format) == DType::kBf16;
+    };
     const bool all_native = std::ranges::all_of(
         batch.experts,
         [&](const std::shared_ptr<const ResidentExpert>& expert) {
           return expert == nullptr ||
-                 kernels_.OperandType(
-                     batch.dtype, expert->shape().formats.up) == DType::kBf16;
+                 (takes_bf16(expert->shape().formats.up) &&
+                  takes_bf16(expert->shape().formats.down));
         });
     return all_native && batch.dtype == DType::kBf16 ? DType::kBf16
                                                      : DType::kF32;
@@ -203,10 +217,51 @@ class CpuBackend final : public Backend {
     }
     pool_->ParallelFor(std::ssize(new_rows_),
                        std::ssize(new_rows_) * hidden_ * 16, [&](int64_t i) {
-                         StageRow(batch.dtype, batch.rows[new_rows_[i]].input,
-                                  hidden_, operand,
-                                  input(new_rows_[i], operand));
+                         const std::byte* from = batch.rows[new_rows_[i]].input;
+                         std::byte* to = input(new_rows_[i], operand);
+                         RoundsActivations(wave.front())
+                             ? RoundRow(batch.dtype, from, hidden_, to)
+                             : StageRow(batch.dtype, from, hidden_, operand,
+                                        to);
                        });
+  }
+
+  // Calls body(group, at) for each slot of `wave`, where `at` is the slot's
+  // position in the wave. `cost` is that of one call.
+  void ForEachSlot(std::span<const ExpertGroup> wave, int64_t cost,
+                   absl::FunctionRef<void(const ExpertGroup&, int64_t)> body) {
+    const int64_t first = wave.front().first_slot;
+    const int64_t count = wave.back().first_slot + wave.back().size - first;
+    pool_->ParallelFor(count, count * cost, [&](int64_t at) {
+      body(*std::prev(std::ranges::upper_bound(wave, first + at, {},
+                                               &ExpertGroup::first_slot)),
+           at);
+    });
+  }
+
+  // Gives each slot whose expert has an input order its own copy of the input.
+  void ReorderInputs(std::span<const ExpertGroup> wave, DType operand) {
+    const auto is_natural = [](const ExpertGroup& group) {
+      return ExpertOf(group).input_order.empty();
+    };
+    if (std::ranges::all_of(wave, is_natural)) return;
+    ForEachSlot(wave, 32 * hidden_, [&](const ExpertGroup& group, int64_t at) {
+      if (is_natural(group)) return;
+      std::byte* to =
+          reordered_inputs_.get() + at * StagedStride(operand, hidden_);
+      ReorderRow(operand, input_rows_[at], ExpertOf(group).input_order, to);
+      input_rows_[at] = to;
+    });
+  }
+
+  // A block spans several panels of the up projection, so this is a pass of its
+  // own.
+  void RoundIntermediates(std::span<const ExpertGroup> wave) {
+    ForEachSlot(wave, 64 * padded_width_,
+                [&](const ExpertGroup& group, int64_t at) {
+                  RoundRow(DType::kF32, intermediate_rows_[at],
+                           group.expert->shape().width, intermediate_rows_[at]);
+                });
   }
 
   void RunWave(std::span<const ExpertGroup> wave, DType dtype, DType operand) {
@@ -235,6 +290,8 @@ class CpuBackend final : public Backend {
                         group->expert->shape(), slots + group->first_slot,
                         rows_of(*group, intermediate_rows_).data());
     });
+
+    if (RoundsActivations(wave.front())) RoundIntermediates(wave);
 
     // The down projections. A tile owns some output columns of every row, and
     // runs the wave's experts in order. That fixes the order of the additions,
@@ -283,7 +340,8 @@ class CpuBackend final : public Backend {
   int nesting_ = -1;
   // A row of zeros, which each row's first expert adds to.
   Pages zeros_;
-  // The next four are indexed by a slot's position in the current wave.
+  // The next five are indexed by a slot's position in the current wave.
+  Pages reordered_inputs_;
   Pages intermediates_;
   std::vector<std::byte*> input_rows_ = std::vector<std::byte*>(kWaveSlots);
   std::vector<std::byte*> intermediate_rows_ =

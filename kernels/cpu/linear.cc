@@ -24,13 +24,14 @@ void Linear::Apply(
     DType dtype, std::span<const std::byte* const> rows,
     absl::FunctionRef<void(int64_t, std::span<float>)> consume) const {
   if (rows.empty()) return;
-  const DType operand = OperandType(dtype);
+  const DType operand = kernels_.OperandType(dtype, matrix_.format());
   std::optional<StagedRows> staged;
   // Rows are copied if they need converting or padding. Many rows are always
   // copied, because at a stride such as 4 KiB they would all map to the same
   // cache set.
-  if (operand != dtype || inputs_ != matrix_.depth() || rows.size() > 8) {
-    staged.emplace(std::ssize(rows), inputs_, operand);
+  if (operand != dtype || matrix_.format().rounds_activations() ||
+      inputs_ != matrix_.depth() || rows.size() > 8) {
+    staged = NewRows(std::ssize(rows), dtype);
     for (int64_t index = 0; const std::byte* row : rows)
       staged->Set(index++, dtype, row);
     rows = staged->rows();

@@ -16,7 +16,8 @@ namespace moegate {
 // kernels as the experts. Immutable, and so thread-safe.
 class Linear {
  public:
-  // Packs `source` into memory from `arena`, on the threads of `pool`.
+  // Packs `source` into memory from `arena`, on the threads of `pool`. It must
+  // have no input order.
   static absl::StatusOr<Linear> Create(const MatrixSource& source, Arena& arena,
                                        ThreadPool& pool);
 
@@ -31,9 +32,11 @@ class Linear {
   void Project(const StagedRows& staged, float* out, int64_t stride,
                ThreadPool& pool) const;
 
-  // The type to stage rows in, for a model or a request of `dtype`.
-  DType OperandType(DType dtype) const {
-    return kernels_.OperandType(dtype, matrix_.format());
+  // Returns memory for `count` input rows, of a model or a request of `dtype`.
+  StagedRows NewRows(int64_t count, DType dtype) const {
+    const WeightFormat format = matrix_.format();
+    return {count, inputs_, kernels_.OperandType(dtype, format),
+            format.rounds_activations()};
   }
   int64_t inputs() const { return inputs_; }
 

@@ -42,24 +42,15 @@ void Transpose(const Strip& strip, int64_t panel_width, std::byte* to) {
   }
 }
 
-// The kernels decode FP8's two NaN codes as ordinary numbers. To make the
-// output NaN all the same, a row that contains one is given a NaN scale.
-void MarkFp8Nans(std::byte* rows, int64_t count, WeightFormat format,
-                 int64_t columns) {
-  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-  for (std::byte* row = rows; count > 0;
-       --count, row += format.RowBytes(columns)) {
-    if (std::memchr(row, 0x7f, columns) != nullptr ||
-        std::memchr(row, 0xff, columns) != nullptr) {
-      std::memcpy(row + format.ScalesOffset(columns), &kNan, sizeof(kNan));
-    }
-  }
+bool HasFp8Nan(const std::byte* codes, int64_t count) {
+  return std::memchr(codes, 0x7f, count) != nullptr ||
+         std::memchr(codes, 0xff, count) != nullptr;
 }
 
-// Moves the even columns of each word of MXFP4 to its low half, and the odd
-// ones to its high half.
-void DeinterleaveMxfp4Codes(std::byte* rows, int64_t count, WeightFormat format,
-                            int64_t columns) {
+// Moves the even columns of each word of 4-bit codes to its low half, and the
+// odd ones to its high half.
+void DeinterleaveNibbles(std::byte* rows, int64_t count, WeightFormat format,
+                         int64_t columns) {
   const auto swap_bits = [](uint32_t word, uint32_t mask, int distance) {
     const uint32_t change = (word ^ (word >> distance)) & mask;
     return word ^ change ^ (change << distance);
@@ -92,6 +83,8 @@ void PackRows(WeightFormat format, const std::byte* from, int64_t rows,
   for (int64_t first = 0; first < columns; first += format.group) {
     append(format.ScalesOffset(columns) + format.ScaleBytes(first),
            format.ScaleBytes(1), format.ScaleBytes(1));
+    if (format.zero_points)
+      append(format.ZeroPointsOffset(columns) + first / format.group, 1, 1);
     append(format.CodeBytes(first),
            format.CodeBytes(std::min<int64_t>(
                format.group, PackedMatrix::Depth(format, columns) - first)),
@@ -111,18 +104,39 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(
   matrix.panels_ = CeilDiv(std::ssize(sources) * shape.rows, panel_width);
   const int64_t bytes = matrix.panels_ * matrix.panel_bytes();
   ASSIGN_OR_RETURN(matrix.data_, arena.Allocate(bytes));
-  if (std::ranges::any_of(sources, [](const MatrixSource* source) {
+  if (shape.format.row_scale)
+    matrix.row_scales_.resize(matrix.panels_ * panel_width);
+  if (shape.format.code == Code::kFp8 || shape.format.scale == Scale::kFp8 ||
+      std::ranges::any_of(sources, [](const MatrixSource* source) {
         return !source->bias.empty();
       })) {
     matrix.bias_.resize(matrix.panels_ * panel_width);
   }
   std::vector<absl::Status> results(matrix.panels_);
-  // Packing a byte costs several times what reading one does.
-  pool.ParallelFor(matrix.panels_, 8 * bytes, [&](int64_t index) {
-    results[index] = matrix.PackPanel(sources, index);
-  });
+  // Packing a byte costs several times what reading one does, and quantising
+  // far more.
+  pool.ParallelFor(matrix.panels_,
+                   (shape.format.rounds_activations() ? 100 : 8) * bytes,
+                   [&](int64_t index) {
+                     results[index] = matrix.PackPanel(sources, index);
+                   });
   for (const absl::Status& result : results) RETURN_IF_ERROR(result);
   return matrix;
+}
+
+void PackedMatrix::SetRowFactors(const MatrixSource& source, int64_t row,
+                                 const std::byte* bytes, int64_t lane) {
+  const int64_t columns = source.columns;
+  if (!source.bias.empty()) bias_[lane] = source.bias[row];
+  if (format_.row_scale)
+    std::memcpy(&row_scales_[lane], bytes + format_.RowScaleOffset(columns), 4);
+  // The kernels decode FP8's two NaN codes as ordinary numbers. One of them
+  // makes its row's product NaN whatever the input, and so does a NaN bias.
+  if ((format_.code == Code::kFp8 && HasFp8Nan(bytes, columns)) ||
+      (format_.scale == Scale::kFp8 &&
+       HasFp8Nan(bytes + format_.ScalesOffset(columns),
+                 format_.Groups(columns))))
+    bias_[lane] = std::numeric_limits<float>::quiet_NaN();
 }
 
 absl::Status PackedMatrix::PackPanel(
@@ -146,15 +160,13 @@ absl::Status PackedMatrix::PackPanel(
       const int64_t rows = std::min(kRowsPerRead, end_row - row);
       const int64_t lane = first_lane + row % rows_per_source;
       RETURN_IF_ERROR(source->read(row, rows, buffer.get()));
-      if (format_.code == Code::kFp8)
-        MarkFp8Nans(buffer.get(), rows, format_, source->columns);
-      if (format_.code == Code::kFp4)
-        DeinterleaveMxfp4Codes(buffer.get(), rows, format_, source->columns);
+      for (int64_t i = 0; i < rows; ++i)
+        SetRowFactors(*source, row + i, &buffer[i * row_bytes],
+                      index * panel_width_ + lane + i);
+      if (format_.code == Code::kFp4 || format_.code == Code::kInt4)
+        DeinterleaveNibbles(buffer.get(), rows, format_, source->columns);
       PackRows(format_, buffer.get(), rows, source->columns, panel_width_, lane,
                panel);
-      if (!source->bias.empty())
-        std::copy_n(&source->bias[row], rows,
-                    &bias_[index * panel_width_ + lane]);
     }
     first_lane += rows_per_source;
   }

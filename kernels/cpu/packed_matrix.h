@@ -14,7 +14,8 @@
 
 namespace moegate {
 
-// The most columns that one step holds in any format. See PackedMatrix.
+// The most columns that one step holds in any format but those of --quantize.
+// See PackedMatrix.
 inline constexpr int64_t kMaxStepColumns = 8;
 
 // One panel's weights. See PackedMatrix.
@@ -23,8 +24,9 @@ struct Panel {
   const std::byte* data = nullptr;
   int64_t depth = 0;
   int64_t bytes = 0;
-  // [panel_width], or null.
+  // Each is [panel_width], or null.
   const float* bias = nullptr;
+  const float* row_scales = nullptr;
 };
 
 // Transposes `rows` rows, in WeightFormat's layout, into the lanes of `panel`
@@ -44,11 +46,13 @@ void PackRows(WeightFormat format, const std::byte* from, int64_t rows,
 //   f32, f16  [depth][panel_width] values. A step is two columns.
 //   bf16      [steps][panel_width] 32-bit words of two columns, which is the
 //             operand of the native bf16 dot product.
-//   FP8       The same, with four columns in a word.
-//   MXFP4     The same, with eight: the even columns are in the low half.
+//   8 bits    The same, with four columns in a word.
+//   4 bits    The same, with eight: the even columns are in the low half.
 //
-// In the quantised formats, the [panel_width] scales of each group come just
-// before its steps. Rows and columns past the matrix's end are zero.
+// The formats of --quantize keep their own words, and a step is a whole group.
+// In every quantised format, the [panel_width] scales and zero points of each
+// group come just before its steps. Rows and columns past the matrix's end are
+// zero.
 class PackedMatrix {
  public:
   // Packs `sources`, which must have the same type and shape. Each panel is
@@ -62,11 +66,13 @@ class PackedMatrix {
   static int64_t BytesFor(WeightFormat format, int64_t sources, int64_t rows,
                           int64_t columns, int64_t panel_width) {
     return RoundUp(sources * rows, panel_width) *
-           LaneBytes(format, Depth(format, columns));
+           (LaneBytes(format, Depth(format, columns)) +
+            (format.row_scale ? 4 : 0));
   }
 
   static int64_t Depth(WeightFormat format, int64_t columns) {
-    return RoundUp(columns, format.quantized() ? 32 / format.CodeBytes(8) : 2);
+    if (format.rounds_activations()) return RoundUp(columns, kQuantizeGroup);
+    return RoundUp(columns, format.quantized() ? 32 / format.code_bits() : 2);
   }
 
   WeightFormat format() const { return format_; }
@@ -77,16 +83,24 @@ class PackedMatrix {
   int64_t panel_bytes() const { return panel_bytes_; }
 
   Panel panel(int64_t index) const {
-    return {format_, data_.get() + index * panel_bytes_, depth_, panel_bytes_,
-            bias_.empty() ? nullptr : &bias_[index * panel_width_]};
+    return {format_,
+            data_.get() + index * panel_bytes_,
+            depth_,
+            panel_bytes_,
+            bias_.empty() ? nullptr : &bias_[index * panel_width_],
+            row_scales_.empty() ? nullptr : &row_scales_[index * panel_width_]};
   }
 
  private:
   // The bytes that one matrix row takes in a panel.
   static int64_t LaneBytes(WeightFormat format, int64_t columns) {
-    return format.CodeBytes(columns) + format.ScaleBytes(columns);
+    return format.CodeBytes(columns) + format.ScaleBytes(columns) +
+           (format.zero_points ? format.Groups(columns) : 0);
   }
 
+  // Records the bias and the row scale of one row, in WeightFormat's layout.
+  void SetRowFactors(const MatrixSource& source, int64_t row,
+                     const std::byte* bytes, int64_t lane);
   absl::Status PackPanel(std::span<const MatrixSource* const> sources,
                          int64_t index);
 
@@ -97,6 +111,7 @@ class PackedMatrix {
   int64_t panels_ = 0;
   Pages data_;
   std::vector<float> bias_;
+  std::vector<float> row_scales_;
 };
 
 }  // namespace moegate

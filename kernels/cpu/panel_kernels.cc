@@ -5,11 +5,14 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/prefetcher.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/panel_kernels.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // Must follow foreach_target.h.
 #include "hwy/highway.h"
+#include "kernels/cpu/integer_product-inl.h"
 #include "kernels/cpu/lanes-inl.h"
 #include "kernels/cpu/weight_readers-inl.h"
 
@@ -28,8 +31,8 @@ struct F32Multiplier {
 
   template <typename Reader>
   static HWY_INLINE Floats Weights(const std::byte* step, int pass,
-                                   size_t vector) {
-    return Reader::Weights(step, pass, vector);
+                                   size_t vector, Ints zero) {
+    return Reader::Weights(step, pass, vector, zero);
   }
   static HWY_INLINE Floats MulAdd(Floats weights, Floats input, Floats sum) {
     return hn::MulAdd(weights, input, sum);
@@ -43,8 +46,8 @@ struct Bf16Multiplier {
 
   template <typename Reader>
   static HWY_INLINE Floats Weights(const std::byte* step, int pass,
-                                   size_t vector) {
-    return hn::BitCast(kFloats, Reader::Pairs(step, pass, vector));
+                                   size_t vector, Ints zero) {
+    return hn::BitCast(kFloats, Reader::Pairs(step, pass, vector, zero));
   }
   static HWY_INLINE Floats MulAdd(Floats weights, Floats input, Floats sum) {
     const hn::Repartition<hwy::bfloat16_t, FloatTag> pairs;
@@ -55,39 +58,23 @@ struct Bf16Multiplier {
   }
 };
 
-// Prefetches the next panel into L2. For each cache line that a block reads
-// from the current panel, it prefetches `address` and advances it by `stride`
-// bytes.
-struct Prefetcher {
-  template <int64_t kSize>
-  HWY_INLINE void Fetch() {
-    HWY_UNROLL(8)
-    for (int64_t line = 0; line < kSize; line += 64) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past any object.
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-      address += kSize < 64 ? stride * kSize / 64 : stride;
-    }
-  }
-
-  uintptr_t address;
-  int64_t stride;
-};
-
 // The micro-kernel. It multiplies kRows input rows by the panel, with all the
 // sums in registers, adds the bias, and writes tile[kRows][kPanelWidth].
 template <typename Reader, typename Multiplier, int64_t kRows>
 HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
                                 const std::byte* const* rows,
                                 Prefetcher prefetcher, float* tile) {
-  constexpr bool kScaled = Reader::kScaleBytes > 0;
+  constexpr bool kScaled = Reader::kScaled;
   constexpr int kPasses = Reader::kPairs * Multiplier::kPasses;
   constexpr int64_t kInputPair = Multiplier::kPasses * sizeof(float);
   const std::byte* inputs[kRows];
   std::copy_n(rows, kRows, inputs);
   const std::byte* step = product.weights.data;
   const int64_t end = product.weights.depth / 2 * kInputPair;
-  const int64_t group =
-      kScaled ? product.weights.format.group / 2 * kInputPair : end;
+  const WeightFormat format = product.weights.format;
+  const int64_t group = kScaled ? format.group / 2 * kInputPair : end;
+  const int64_t scale_bytes = format.scale_size() * kPanelWidth;
+  const int64_t zero_point_bytes = format.zero_points ? kPanelWidth : 0;
 
   static constexpr std::array<float, kPanelWidth> kNoBias = {};
   const float* bias = product.weights.bias;
@@ -98,8 +85,19 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
   for (int64_t offset = 0, base_stride = 0; offset < end;
        base = tile, base_stride = kPanelWidth) {
     const std::byte* scales = step;
-    step += Reader::kScaleBytes;
-    prefetcher.Fetch<Reader::kScaleBytes>();
+    Ints zeros[kVectors] = {};
+    if constexpr (kScaled) {
+      step += scale_bytes;
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < kVectors; ++v) {
+        zeros[v] = format.zero_points
+                       ? hn::PromoteTo(kInts, LoadBytes<uint8_t>(step, v))
+                       : hn::Set(kInts, DefaultZeroPoint(format));
+      }
+      step += zero_point_bytes;
+      prefetcher.Fetch(scale_bytes);
+      prefetcher.Fetch(zero_point_bytes);
+    }
     Floats sums[kRows][kVectors];
     HWY_UNROLL(32)
     for (size_t i = 0; i < kRows * kVectors; ++i)
@@ -108,13 +106,14 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
     for (const int64_t group_end = std::min(offset + group, end);
          offset < group_end;
          offset += Reader::kPairs * kInputPair, step += Reader::kStepBytes) {
-      prefetcher.Fetch<Reader::kStepBytes>();
+      prefetcher.Fetch(Reader::kStepBytes);
       HWY_UNROLL(8)
       for (int pass = 0; pass < kPasses; ++pass) {
         Floats weights[kVectors];
         HWY_UNROLL(4)
         for (size_t v = 0; v < kVectors; ++v)
-          weights[v] = Multiplier::template Weights<Reader>(step, pass, v);
+          weights[v] =
+              Multiplier::template Weights<Reader>(step, pass, v, zeros[v]);
         HWY_UNROLL(16)
         for (int64_t row = 0; row < kRows; ++row) {
           float value;
@@ -131,7 +130,12 @@ HWY_NOINLINE void MultiplyBlock(const PanelProduct& product,
     HWY_UNROLL(4)
     for (size_t v = 0; v < kVectors; ++v) {
       Floats scale = Splat(1);
-      if constexpr (kScaled) scale = Reader::Scales(scales, v);
+      if constexpr (kScaled) {
+        scale = GroupScales(format.scale, scales, v);
+        if (format.row_scale)
+          scale = hn::Mul(scale, hn::LoadU(kFloats, product.weights.row_scales +
+                                                        v * kLanes));
+      }
       HWY_UNROLL(16)
       for (int64_t row = 0; row < kRows; ++row) {
         const Floats partial =
@@ -162,17 +166,37 @@ const BlockFunctions& PairFunctions(DType operand) {
   return kBlockFunctions<Reader, F32Multiplier>;
 }
 
-const BlockFunctions& BlockFunctionsFor(const PanelProduct& product) {
-  const WeightFormat format = product.weights.format;
-  if (format.code == Code::kFp8)
-    return PairFunctions<Fp8Reader>(product.operand);
-  if (format.code == Code::kFp4)
-    return PairFunctions<Mxfp4Reader>(product.operand);
-  if (format.dtype() == DType::kBf16)
-    return PairFunctions<Bf16Reader>(product.operand);
-  if (format.dtype() == DType::kF16)
-    return kBlockFunctions<PlainReader<hwy::float16_t>, F32Multiplier>;
-  return kBlockFunctions<PlainReader<float>, F32Multiplier>;
+void RunMicroKernel(const PanelProduct& product, const std::byte* const* rows,
+                    int64_t count, Prefetcher prefetcher, float* tile) {
+  const auto run = [&](const BlockFunctions& functions) {
+    functions[count - 1](product, rows, prefetcher, tile);
+  };
+  const Panel& weights = product.weights;
+  switch (weights.format.code) {
+    case Code::kF32:
+      return run(kBlockFunctions<PlainReader<float>, F32Multiplier>);
+    case Code::kF16:
+      return run(kBlockFunctions<PlainReader<hwy::float16_t>, F32Multiplier>);
+    case Code::kBf16:
+      return run(PairFunctions<Bf16Reader>(product.operand));
+    case Code::kFp8:
+      return run(PairFunctions<Fp8Reader>(product.operand));
+    case Code::kFp4:
+      return run(PairFunctions<Fp4Reader>(product.operand));
+    case Code::kInt4:
+      return run(PairFunctions<Int4Reader>(product.operand));
+    case Code::kInt8:
+      return run(PairFunctions<Int8Reader>(product.operand));
+    case Code::kQ4:
+      return MultiplyIntegers<Code::kQ4>(weights, rows, count, prefetcher,
+                                         tile);
+    case Code::kQ5:
+      return MultiplyIntegers<Code::kQ5>(weights, rows, count, prefetcher,
+                                         tile);
+    case Code::kQ8:
+      return MultiplyIntegers<Code::kQ8>(weights, rows, count, prefetcher,
+                                         tile);
+  }
 }
 
 // Splits the rows into blocks of nearly equal size, and runs the micro-kernel
@@ -181,19 +205,20 @@ const BlockFunctions& BlockFunctionsFor(const PanelProduct& product) {
 template <typename Prologue, typename Epilogue>
 HWY_INLINE void Multiply(const PanelProduct& product, const Prologue& prologue,
                          const Epilogue& epilogue) {
-  const BlockFunctions& functions = BlockFunctionsFor(product);
   const int64_t rows = std::ssize(product.rows);
-  const int64_t blocks = CeilDiv(rows, kBlockRows);
+  const int64_t blocks = CeilDiv(
+      rows, product.weights.format.rounds_activations() ? kIntegerBlockRows
+                                                        : kBlockRows);
   // Each block prefetches an equal part of the next panel, so that memory stays
   // busy while later blocks read this panel from cache.
   Prefetcher prefetcher = {reinterpret_cast<uintptr_t>(product.next_panel),
                            CeilDiv(64, blocks)};
   const int64_t fetched_per_block = product.weights.bytes / blocks;
-  HWY_ALIGN float tile[kBlockRows * kPanelWidth];
+  HWY_ALIGN float tile[std::max(kBlockRows, kIntegerBlockRows) * kPanelWidth];
   for (int64_t block = 0, first = 0; block < blocks; ++block) {
     const int64_t count = CeilDiv(rows - first, blocks - block);
     for (int64_t i = 0; i < count; ++i) prologue(first + i);
-    functions[count - 1](product, &product.rows[first], prefetcher, tile);
+    RunMicroKernel(product, &product.rows[first], count, prefetcher, tile);
     for (int64_t i = 0; i < count; ++i)
       epilogue(first + i, tile + i * kPanelWidth);
     prefetcher.address += fetched_per_block;

@@ -28,7 +28,8 @@ struct PanelProduct {
   // Pointers to the input rows, each [weights.depth]. An expert's rows
   // therefore need not be copied together first.
   std::span<const std::byte* const> rows;
-  // The type of the input rows. See PanelKernels::OperandType.
+  // The type of the input rows (see PanelKernels::OperandType), unless the
+  // weights' format rounds activations: the rows are then RoundedBlocks.
   DType operand = DType::kF32;
   // The panel that this thread will probably multiply next. It is prefetched
   // during this product.
@@ -59,6 +60,7 @@ struct PanelKernels {
   // f32.
   DType OperandType(DType request, WeightFormat weights) const {
     return native_bf16 && request == DType::kBf16 &&
+                   !weights.rounds_activations() &&
                    weights.dtype() == DType::kBf16
                ? DType::kBf16
                : DType::kF32;

@@ -8,10 +8,11 @@
 //
 //   kPairs                         the pairs of columns in a step
 //   kStepBytes                     the size of a step
-//   kScaleBytes                    the size of a group's scales, or 0
-//   Weights(step, column, vector)  one column, as f32
-//   Pairs(step, pair, vector)      two columns, as bf16 (not f32 or f16)
-//   Scales(scales, vector)         a group's scales, as f32 (if quantised)
+//   kScaled                             whether the format has groups
+//   Weights(step, column, vector, zero)  one column, as f32
+//   Pairs(step, pair, vector, zero)      two columns, as bf16 (not f32 or f16)
+//
+// Only the integer readers use `zero`, which has each output's zero point.
 #if defined(MOEGATE_KERNELS_CPU_WEIGHT_READERS_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
 #ifdef MOEGATE_KERNELS_CPU_WEIGHT_READERS_INL_H_
@@ -21,11 +22,13 @@
 #endif
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
 #include "hwy/highway.h"
 #include "kernels/cpu/lanes-inl.h"
+#include "kernels/weight_format.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace moegate::HWY_NAMESPACE {
@@ -45,6 +48,9 @@ using HalfTag = hn::Repartition<uint16_t, FloatTag>;
 using Halves = hn::Vec<HalfTag>;
 inline constexpr WordTag kWords;
 inline constexpr HalfTag kHalves;
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+inline constexpr IntTag kInts;
 
 using ByteTag = hn::Repartition<uint8_t, FloatTag>;
 inline constexpr ByteTag kBytes;
@@ -86,10 +92,10 @@ template <typename Stored>
 struct PlainReader {
   static constexpr int kPairs = 1;
   static constexpr int64_t kStepBytes = 2 * kPanelWidth * sizeof(Stored);
-  static constexpr int64_t kScaleBytes = 0;
+  static constexpr bool kScaled = false;
 
   static HWY_INLINE Floats Weights(const std::byte* step, int column,
-                                   size_t vector) {
+                                   size_t vector, Ints /*zero*/) {
     return LoadFloats<Stored>(step + (column * kVectors + vector) * kLanes *
                                          sizeof(Stored));
   }
@@ -107,9 +113,9 @@ struct PairReader {
         kHalves, reinterpret_cast<const uint16_t*>(step) + vector * 2 * kLanes);
   }
   static HWY_INLINE Floats Weights(const std::byte* step, int column,
-                                   size_t vector) {
+                                   size_t vector, Ints zero) {
     const auto pairs =
-        hn::BitCast(kWords, Reader::Pairs(step, column / 2, vector));
+        hn::BitCast(kWords, Reader::Pairs(step, column / 2, vector, zero));
     return hn::BitCast(
         kFloats, column % 2 == 0 ? hn::ShiftLeft<16>(pairs)
                                  : hn::And(pairs, hn::Set(kWords, 0xffff0000)));
@@ -118,10 +124,10 @@ struct PairReader {
 
 struct Bf16Reader : PairReader<Bf16Reader> {
   static constexpr int kPairs = 1;
-  static constexpr int64_t kScaleBytes = 0;
+  static constexpr bool kScaled = false;
 
   static HWY_INLINE Halves Pairs(const std::byte* step, int /*pair*/,
-                                 size_t vector) {
+                                 size_t vector, Ints /*zero*/) {
     return Load(step, vector);
   }
 };
@@ -148,14 +154,14 @@ constexpr std::array<Element, kCount> Fp8Table(int shift) {
 
 struct Fp8Reader : PairReader<Fp8Reader> {
   static constexpr int kPairs = 2;
-  static constexpr int64_t kScaleBytes = 4 * kPanelWidth;
+  static constexpr bool kScaled = true;
   // Sixteen bytes hold four columns of four outputs. This shuffle puts the
   // first two columns of each output before the last two.
   alignas(16) static constexpr std::array<uint8_t, 16> kByPair = {
       0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
 
-  static HWY_INLINE Halves Pairs(const std::byte* step, int pair,
-                                 size_t vector) {
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair, size_t vector,
+                                 Ints /*zero*/) {
     const auto codes =
         hn::TableLookupBytes(hn::BitCast(kBytes, Load(step, vector)),
                              hn::LoadDup128(kBytes, kByPair.data()));
@@ -187,30 +193,120 @@ struct Fp8Reader : PairReader<Fp8Reader> {
         twice, hn::Set(kHalves, 0x8000));
 #endif
   }
-  static HWY_INLINE Floats Scales(const std::byte* scales, size_t vector) {
-    return LoadFloats<float>(scales + vector * kLanes * 4);
-  }
 };
 
-struct Mxfp4Reader : PairReader<Mxfp4Reader> {
+struct Fp4Reader : PairReader<Fp4Reader> {
   static constexpr int kPairs = 4;
-  static constexpr int64_t kScaleBytes = kPanelWidth;
+  static constexpr bool kScaled = true;
   // 0, 0.5, 1, 1.5, 2, 3, 4, 6, and their negatives.
   static constexpr CodeTable kValues{{0, 0x3f00, 0x3f80, 0x3fc0, 0x4000, 0x4040,
                                       0x4080, 0x40c0, 0x8000, 0xbf00, 0xbf80,
                                       0xbfc0, 0xc000, 0xc040, 0xc080, 0xc0c0}};
 
-  static HWY_INLINE Halves Pairs(const std::byte* step, int pair,
-                                 size_t vector) {
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair, size_t vector,
+                                 Ints /*zero*/) {
     return kValues[hn::ShiftRightSame(Load(step, vector), 4 * pair)];
   }
-  static HWY_INLINE Floats Scales(const std::byte* scales, size_t vector) {
-    const auto bytes = LoadLanes(hn::Rebind<uint8_t, FloatTag>(),
-                                 scales + vector * kLanes, kLanes);
-    return hn::BitCast(kFloats,
-                       hn::ShiftLeft<23>(hn::PromoteTo(kWords, bytes)));
+};
+
+// An integer less its zero point has at most eight bits, which bf16 holds.
+
+struct Int4Reader : PairReader<Int4Reader> {
+  static constexpr int kPairs = 4;
+  static constexpr bool kScaled = true;
+
+  static HWY_INLINE Floats Weights(const std::byte* step, int column,
+                                   size_t vector, Ints zero) {
+    const auto codes =
+        hn::ShiftRightSame(hn::BitCast(kInts, Load(step, vector)),
+                           column % 2 * 16 + column / 2 * 4);
+    return hn::ConvertTo(kFloats,
+                         hn::Sub(hn::And(codes, hn::Set(kInts, 15)), zero));
+  }
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair, size_t vector,
+                                 Ints zero) {
+    // The instruction reads five bits, which are a signed number here.
+    alignas(64) static constexpr std::array<uint16_t, 32> kValues = [] {
+      std::array<uint16_t, 32> values = {};
+      for (int i = 0; i < 32; ++i)
+        values[i] =
+            std::bit_cast<uint32_t>(static_cast<float>(i < 16 ? i : i - 32)) >>
+            16;
+      return values;
+    }();
+    const Halves codes = hn::And(
+        hn::ShiftRightSame(Load(step, vector), 4 * pair), hn::Set(kHalves, 15));
+    const Halves zeros =
+        hn::BitCast(kHalves, hn::Or(zero, hn::ShiftLeft<16>(zero)));
+    return hn::TableLookupLanes(
+        hn::Load(kHalves, kValues.data()),
+        hn::Indices512<uint16_t>{hn::Sub(codes, zeros).raw});
+  }
+#endif
+};
+
+struct Int8Reader : PairReader<Int8Reader> {
+  static constexpr int kPairs = 2;
+  static constexpr bool kScaled = true;
+
+  static HWY_INLINE Floats Weights(const std::byte* step, int column,
+                                   size_t vector, Ints zero) {
+    const auto codes =
+        hn::ShiftRightSame(hn::BitCast(kWords, Load(step, vector)), 8 * column);
+    const auto code =
+        column == 3 ? codes : hn::And(codes, hn::Set(kWords, 255));
+    return hn::ConvertTo(kFloats, hn::Sub(hn::BitCast(kInts, code), zero));
+  }
+  static HWY_INLINE Halves Pairs(const std::byte* step, int pair, size_t vector,
+                                 Ints zero) {
+    const auto bits = [&](int column) HWY_ATTR {
+      return hn::BitCast(kWords, Weights(step, column, vector, zero));
+    };
+    return hn::BitCast(kHalves, hn::Or(hn::ShiftRight<16>(bits(2 * pair)),
+                                       bits(2 * pair + 1)));
   }
 };
+
+// Reads one byte for each of a vector's outputs.
+template <typename Byte>
+HWY_INLINE auto LoadBytes(const std::byte* bytes, size_t vector) {
+  return LoadLanes(hn::Rebind<Byte, FloatTag>(), bytes + vector * kLanes,
+                   kLanes);
+}
+
+// Returns a group's scales for one vector of outputs. PackedMatrix deals with
+// FP8's NaN.
+HWY_INLINE Floats GroupScales(Scale scale, const std::byte* scales,
+                              size_t vector) {
+  switch (scale) {
+    case Scale::kF16:
+      return LoadFloats<hwy::float16_t>(scales + vector * kLanes * 2);
+    case Scale::kBf16:
+      return LoadFloats<hwy::bfloat16_t>(scales + vector * kLanes * 2);
+    case Scale::kFp8: {
+      // These bits are the f16 of a 256th of the value.
+      const hn::Rebind<int16_t, FloatTag> shorts;
+      const auto bits = hn::And(hn::ShiftLeft<7>(hn::PromoteTo(
+                                    shorts, LoadBytes<int8_t>(scales, vector))),
+                                hn::Set(shorts, ~0x4000));
+      return hn::Mul(
+          Splat(256),
+          hn::PromoteTo(
+              kFloats,
+              hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), bits)));
+    }
+    case Scale::kPowerOfTwo:
+      return hn::BitCast(kFloats,
+                         hn::ShiftLeft<23>(hn::PromoteTo(
+                             kWords, LoadBytes<uint8_t>(scales, vector))));
+    case Scale::kInt8:
+      return hn::ConvertTo(
+          kFloats, hn::PromoteTo(kInts, LoadBytes<int8_t>(scales, vector)));
+    default:
+      return LoadFloats<float>(scales + vector * kLanes * 4);
+  }
+}
 
 }  // namespace moegate::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -52,12 +52,21 @@ class Planner {
       commands_.emplace_back(
           SplitStep{rows_, pitch, batch_.dtype, rows, buffers.inputs});
     }
+    ReorderInputs(buffers);
     if (method == kCublas) {
       for (const ExpertGroup& group : grouped_.groups())
         AppendCublasCommands(group, buffers, memory_.cublas_workspace,
                              commands_);
     } else {
-      AppendProducts(method, buffers);
+      AppendProducts(&GpuExpert::up, {.shape = method,
+                                      .slots = buffers.slots,
+                                      .gathers = buffers.gathers,
+                                      .input = buffers.inputs,
+                                      .output = buffers.intermediates});
+      AppendProducts(&GpuExpert::down, {.shape = method,
+                                        .slots = buffers.slots,
+                                        .input = buffers.intermediates,
+                                        .output = buffers.outputs});
     }
     AppendCombine(buffers.outputs);
 
@@ -93,23 +102,34 @@ class Planner {
             static_cast<int32_t>(pitch), terms_};
   }
 
-  void AppendProducts(int shape, const BatchBuffers& buffers) {
+  // If any expert has an input order, every slot gets its own copy of its
+  // input. The copies are in the outputs' memory, which no up projection
+  // writes.
+  void ReorderInputs(BatchBuffers& buffers) {
+    const auto order_of = [](const ExpertGroup& group) {
+      return ExpertOf(group).input_order;
+    };
+    if (std::ranges::none_of(grouped_.groups(), order_of)) return;
+    for (const ExpertGroup& group : grouped_.groups()) {
+      commands_.emplace_back(ReorderStep{
+          group.size, buffers.outputs.pitch, buffers.slots + group.first_slot,
+          order_of(group), buffers.inputs,
+          FromSlot(buffers.outputs, group.first_slot)});
+    }
+    buffers.inputs = buffers.outputs;
+    buffers.gathers = false;
+  }
+
+  // Appends `product` once for each encoding that the experts have.
+  void AppendProducts(Projection GpuExpert::* projection,
+                      GroupedProduct product) {
     std::bitset<kEncodings> done;
     for (const ExpertGroup& group : grouped_.groups()) {
-      const Encoding encoding = ExpertOf(group).encoding;
-      if (done[static_cast<int>(encoding)]) continue;
-      done.set(static_cast<int>(encoding));
-      AppendProduct(&GpuExpert::up, {.encoding = encoding,
-                                     .shape = shape,
-                                     .slots = buffers.slots,
-                                     .gathers = true,
-                                     .input = buffers.inputs,
-                                     .output = buffers.intermediates});
-      AppendProduct(&GpuExpert::down, {.encoding = encoding,
-                                       .shape = shape,
-                                       .slots = buffers.slots,
-                                       .input = buffers.intermediates,
-                                       .output = buffers.outputs});
+      product.encoding =
+          EncodingOf((ExpertOf(group).*projection).matrix.format);
+      if (done[static_cast<int>(product.encoding)]) continue;
+      done.set(static_cast<int>(product.encoding));
+      AppendProduct(projection, product);
     }
   }
 
@@ -123,7 +143,9 @@ class Planner {
     for (size_t i = 0; const ExpertGroup& group : grouped_.groups()) {
       const GpuExpert& expert = ExpertOf(group);
       const int64_t slots =
-          expert.encoding == product.encoding ? group.size : 0;
+          EncodingOf((expert.*projection).matrix.format) == product.encoding
+              ? group.size
+              : 0;
       groups[i] = {expert.*projection,
                    static_cast<int32_t>(group.first_slot * terms_),
                    static_cast<int32_t>(slots * terms_)};

@@ -151,6 +151,19 @@ struct CombineStep {
   std::byte* to;
 };
 
+// Sets value j of row i of `to` to value order[j] of token slots[i].row, or to
+// its value j if `order` is null.
+struct ReorderStep {
+  bool operator==(const ReorderStep&) const = default;
+
+  int64_t rows;
+  int64_t columns;
+  const Slot* slots;
+  const int32_t* order;
+  TermMatrix from;
+  TermMatrix to;
+};
+
 // For cuBLAS: sets to[i] to the sum of the terms of token slots[i].row, or of
 // token i if `slots` is null. `to` is dense.
 struct GatherStep {
@@ -191,8 +204,8 @@ struct FinishStep {
   TermMatrix to;
 };
 
-using Step = std::variant<PackStep, SplitStep, CombineStep, GatherStep,
-                          ExpandStep, FinishStep>;
+using Step = std::variant<PackStep, SplitStep, ReorderStep, CombineStep,
+                          GatherStep, ExpandStep, FinishStep>;
 
 using Command = std::variant<Upload, Download, Zero, StartTimer, StopTimer,
                              GroupedProduct, Gemm, Step>;

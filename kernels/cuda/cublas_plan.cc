@@ -8,11 +8,6 @@ namespace {
 // The most slots in one GEMM.
 constexpr int64_t kMaxGemmSlots = 2048;
 
-TermMatrix FromSlot(const TermMatrix& matrix, int64_t slot) {
-  return {matrix.values + slot * matrix.terms * matrix.pitch, matrix.pitch,
-          matrix.terms};
-}
-
 // A projection for some consecutive slots.
 struct Product {
   const Projection& projection;
@@ -106,11 +101,15 @@ void AppendCublasCommands(const ExpertGroup& group, const BatchBuffers& buffers,
   for (int64_t first = group.first_slot; first < end; first += max_slots) {
     const int64_t count = std::min(max_slots, end - first);
     const TermMatrix intermediates = FromSlot(buffers.intermediates, first);
-    AppendProduct({expert.up, expert.encoding, buffers.slots + first, count,
-                   /*gathers=*/true, buffers.inputs, intermediates},
-                  workspace, commands);
     AppendProduct(
-        {expert.down, expert.encoding, buffers.slots + first, count,
+        {expert.up, EncodingOf(expert.up.matrix.format), buffers.slots + first,
+         count, buffers.gathers,
+         buffers.gathers ? buffers.inputs : FromSlot(buffers.inputs, first),
+         intermediates},
+        workspace, commands);
+    AppendProduct(
+        {expert.down, EncodingOf(expert.down.matrix.format),
+         buffers.slots + first, count,
          /*gathers=*/false, intermediates, FromSlot(buffers.outputs, first)},
         workspace, commands);
   }

@@ -15,14 +15,21 @@
 
 namespace moegate {
 
-// Where a batch's data is on the device. Apart from `inputs`, each has an entry
-// for every slot.
+// Where a batch's data is on the device. Each has an entry for every slot,
+// except that `inputs` has one for every token if `gathers`.
 struct BatchBuffers {
   const Slot* slots;
   TermMatrix inputs;
   TermMatrix intermediates;
   TermMatrix outputs;
+  bool gathers = true;
 };
+
+// Returns the part of such a matrix that starts at `slot`.
+inline TermMatrix FromSlot(const TermMatrix& matrix, int64_t slot) {
+  return {matrix.values + slot * matrix.terms * matrix.pitch, matrix.pitch,
+          matrix.terms};
+}
 
 // The least size of the workspace that AppendCublasCommands needs.
 int64_t MinCublasWorkspaceBytes(const BackendLimits& limits);

@@ -157,6 +157,12 @@ TEST_F(GpuBackendTest, QuantisedWeightsStayCompressed) {
     const ExpertShape shape = {format, 2880, 2880, true, Activation::kSilu};
     EXPECT_LT(backend_->BytesFor(shape), shape.bytes() * 101 / 100);
   }
+  for (const WeightFormat format :
+       {WeightFormat::Nvfp4(), WeightFormat::Quantized(Code::kQ4),
+        WeightFormat{Code::kInt4, Scale::kF16, 32, true}}) {
+    const ExpertShape shape = {format, 2880, 2880, true, Activation::kSilu};
+    EXPECT_LT(8.0 * backend_->BytesFor(shape) / (3 * 2880 * 2880), 5.02);
+  }
 }
 
 }  // namespace

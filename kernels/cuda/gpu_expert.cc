@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
@@ -19,11 +20,13 @@ class MatrixLayout {
   // It interleaves the rows of `stacked` matrices of `rows` x `columns`.
   MatrixLayout(WeightFormat format, int64_t stacked, int64_t rows,
                int64_t columns)
-      : encoding_(EncodingOf(format)),
+      : format_(format),
+        encoding_(EncodingOf(format)),
         rows_(stacked * PadToPanels(rows)),
         panels_(CeilDiv(columns, kPanelDepth)),
         panels_per_scale_(
-            encoding_ == Encoding::kFp8 ? format.group / kPanelDepth : 1) {}
+            CodeBits(encoding_) <= 8 ? CeilDiv(format.group, kPanelDepth) : 1) {
+  }
 
   int64_t bytes() const {
     return scales_offset() + CeilDiv(panels_, panels_per_scale_) * rows_ *
@@ -36,7 +39,8 @@ class MatrixLayout {
             reinterpret_cast<float*>(memory + bias_offset()),
             static_cast<int32_t>(rows_),
             static_cast<int32_t>(panels_),
-            std::countr_zero<uint64_t>(panels_per_scale_)};
+            std::countr_zero<uint64_t>(panels_per_scale_),
+            format_};
   }
 
  private:
@@ -45,6 +49,7 @@ class MatrixLayout {
   }
   int64_t scales_offset() const { return bias_offset() + rows_ * 4; }
 
+  WeightFormat format_;
   Encoding encoding_;
   int64_t rows_;
   int64_t panels_;
@@ -57,6 +62,10 @@ MatrixLayout UpLayout(const ExpertShape& shape) {
 
 MatrixLayout DownLayout(const ExpertShape& shape) {
   return {shape.formats.down, 1, shape.hidden, shape.width};
+}
+
+int64_t InputOrderBytes(const ExpertShape& shape) {
+  return shape.reorders_input ? 4 * PadToPanels(shape.hidden) : 0;
 }
 
 absl::Status Run(GpuStream& stream, std::initializer_list<Command> commands) {
@@ -101,7 +110,8 @@ absl::Status UploadMatrix(const std::vector<const MatrixSource*>& sources,
 }  // namespace
 
 int64_t GpuExpertBytes(const ExpertShape& shape) {
-  return UpLayout(shape).bytes() + DownLayout(shape).bytes();
+  return UpLayout(shape).bytes() + DownLayout(shape).bytes() +
+         InputOrderBytes(shape);
 }
 
 int64_t MinStagingBytes(const BackendLimits& limits) {
@@ -114,7 +124,6 @@ absl::StatusOr<std::unique_ptr<GpuExpert>> UploadExpert(
     const Staging& staging) {
   const ExpertShape& shape = source.shape;
   auto expert = std::make_unique<GpuExpert>(shape);
-  expert->encoding = EncodingOf(shape.formats.up);
   expert->up = {
       UpLayout(shape).At(memory.get()),
       {true, shape.gated, shape.weighs_input, shape.activation, shape.limit}};
@@ -130,6 +139,14 @@ absl::StatusOr<std::unique_ptr<GpuExpert>> UploadExpert(
   if (shape.gated) first.insert(first.begin(), &source.gate);
   RETURN_IF_ERROR(UploadMatrix(first, expert->up.matrix, staging));
   RETURN_IF_ERROR(UploadMatrix({&source.down}, expert->down.matrix, staging));
+  if (const int64_t bytes = InputOrderBytes(shape); bytes > 0) {
+    const std::span order(reinterpret_cast<int32_t*>(staging.host), bytes / 4);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::copy(source.up.input_order, order.begin());
+    std::byte* to = memory.get() + GpuExpertBytes(shape) - bytes;
+    RETURN_IF_ERROR(Run(staging.stream, {Upload{staging.host, bytes, to}}));
+    expert->input_order = reinterpret_cast<const int32_t*>(to);
+  }
   expert->memory = std::move(memory);
   return expert;
 }

@@ -21,7 +21,8 @@ struct GpuExpert final : ResidentExpert {
   using ResidentExpert::ResidentExpert;
 
   Gpu::Memory memory;
-  Encoding encoding = Encoding::kBf16;
+  // [padded hidden], or null. See MatrixSource::input_order.
+  const int32_t* input_order = nullptr;
   // Includes the gate projection, if there is one.
   Projection up = {};
   Projection down = {};

@@ -36,27 +36,51 @@ constexpr int TermsFor(DType request) {
 }
 
 // The encodings that the kernels can read. Each has a reader in readers.h.
-enum class Encoding : uint8_t { kBf16, kF16, kF32, kFp8, kMxfp4 };
-inline constexpr int kEncodings = 5;
+//
+// kCodes4 and kCodes8 serve all the quantised formats that have no encoding of
+// their own. Each row has eight bytes for a panel: the scales of the panel's
+// groups as they were stored, then their zero points, and in the last four
+// bytes the row's scale, if there is one.
+enum class Encoding : uint8_t {
+  kBf16,
+  kF16,
+  kF32,
+  kFp8,
+  kMxfp4,
+  kCodes4,
+  kCodes8
+};
+inline constexpr int kEncodings = 7;
 
-// Returns the encoding in which an expert's weights are kept. It is the stored
-// one, unless it is FP8 with a group other than 64, 128, 256 and so on. Such
-// weights become f32.
+constexpr int GroupsInPanel(WeightFormat format) {
+  return format.group < kPanelDepth ? kPanelDepth / format.group : 1;
+}
+
+// Returns the encoding in which a matrix is kept. Codes of five bits take
+// eight. Weights become f32 if their group is not 16, 32, 64 and so on, or if a
+// panel's scales do not fit.
 constexpr Encoding EncodingOf(WeightFormat format) {
-  if (format.code == Code::kFp4) return Encoding::kMxfp4;
-  if (format.code == Code::kFp8) {
-    const bool whole_panels = format.group >= kPanelDepth &&
-                              std::has_single_bit<uint32_t>(format.group);
-    return whole_panels ? Encoding::kFp8 : Encoding::kF32;
-  }
-  if (format.dtype() == DType::kF32) return Encoding::kF32;
-  return format.dtype() == DType::kF16 ? Encoding::kF16 : Encoding::kBf16;
+  if (format.code == Code::kBf16) return Encoding::kBf16;
+  if (format.code == Code::kF16) return Encoding::kF16;
+  if (format.group < 16 || !std::has_single_bit<uint32_t>(format.group) ||
+      GroupsInPanel(format) *
+              (format.scale_size() + (format.zero_points ? 1 : 0)) >
+          (format.row_scale ? 4 : 8))
+    return Encoding::kF32;
+  if (format == WeightFormat::Mxfp4()) return Encoding::kMxfp4;
+  if (format == WeightFormat::Fp8(format.group) && format.group >= kPanelDepth)
+    return Encoding::kFp8;
+  return format.code_bits() == 4 ? Encoding::kCodes4 : Encoding::kCodes8;
+}
+
+constexpr bool IsGeneric(Encoding encoding) {
+  return encoding >= Encoding::kCodes4;
 }
 
 constexpr int CodeBits(Encoding encoding) {
   if (encoding == Encoding::kF32) return 32;
-  if (encoding == Encoding::kFp8) return 8;
-  return encoding == Encoding::kMxfp4 ? 4 : 16;
+  if (encoding == Encoding::kFp8 || encoding == Encoding::kCodes8) return 8;
+  return encoding == Encoding::kMxfp4 || encoding == Encoding::kCodes4 ? 4 : 16;
 }
 
 // The size of the codes, and of the scales, that one panel of one row uses.
@@ -64,8 +88,14 @@ constexpr int PanelBytes(Encoding encoding) {
   return kPanelDepth * CodeBits(encoding) / 8;
 }
 constexpr int PanelScaleBytes(Encoding encoding) {
+  if (IsGeneric(encoding)) return 8;
   if (encoding == Encoding::kFp8) return 4;
   return encoding == Encoding::kMxfp4 ? 2 : 0;
+}
+
+// Where the zero points start in a panel's bytes of scales.
+constexpr int PanelZeroPointsOffset(WeightFormat format) {
+  return GroupsInPanel(format) * format.scale_size();
 }
 
 // Returns the bit at which value `k` of a quantised panel starts.
@@ -97,6 +127,8 @@ struct DeviceMatrix {
   int32_t panels;
   // 2^scale_shift panels share a scale.
   int32_t scale_shift;
+  // What the codes and scales of a quantised encoding mean.
+  WeightFormat format;
 };
 
 // What happens to a matrix's products after the bias has been added.

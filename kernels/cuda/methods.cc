@@ -12,7 +12,9 @@ namespace {
 
 bool Supports(const TileShape& tile, const GpuFeatures& gpu,
               const ExpertShape& shape, DType request) {
-  if (!tile.Reads(EncodingOf(shape.formats.up))) return false;
+  if (!tile.Reads(EncodingOf(shape.formats.up)) ||
+      !tile.Reads(EncodingOf(shape.formats.down)))
+    return false;
   if (!tile.wgmma) return request != DType::kF32 || tile.SumsByPanel();
   return gpu.compute_capability == 90 && request == DType::kBf16 &&
          shape.gated &&

@@ -25,9 +25,11 @@ struct TileShape {
   constexpr int accumulators() const { return warp_rows * warp_columns / 32; }
 
   // Whether a kernel is compiled for this shape and `encoding`. FP8 needs twice
-  // the accumulators, to scale each panel's sums before adding them.
+  // the accumulators, to scale each panel's sums before adding them. The
+  // generic reader needs many registers too.
   constexpr bool Reads(Encoding encoding) const {
     if (encoding == Encoding::kFp8) return accumulators() <= (wgmma ? 64 : 32);
+    if (IsGeneric(encoding)) return accumulators() <= 32;
     return !wgmma || encoding == Encoding::kBf16 ||
            encoding == Encoding::kMxfp4;
   }

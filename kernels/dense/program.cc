@@ -188,8 +188,7 @@ void Program::RunRowStep(const RowStep& step, Rows rows) const {
 
 void Program::RunLinearStep(const LinearStep& step, Rows rows) const {
   const Linear& linear = step.linear;
-  const StagedRows staged(rows.count, linear.inputs(),
-                          linear.OperandType(dtype_));
+  const StagedRows staged = linear.NewRows(rows.count, dtype_);
   threads_->ParallelFor(
       rows.count, 32 * rows.count * linear.inputs(),
       [&](int64_t row) { staged.Set(row, rows.row(row) + step.input); });

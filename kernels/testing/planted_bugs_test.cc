@@ -31,7 +31,9 @@ class PlantedBugTest : public testing::TestWithParam<PlantedKernel> {
   static absl::Status CheckRaggedBatch(uint64_t seed) {
     const Encoding encoding = GetParam().encoding;
     const WeightFormat format =
-        encoding == Encoding::kFp8     ? WeightFormat::Fp8(128)
+        encoding == Encoding::kCodes4
+            ? WeightFormat{Code::kInt4, Scale::kF16, 32, true}
+        : encoding == Encoding::kFp8   ? WeightFormat::Fp8(128)
         : encoding == Encoding::kMxfp4 ? WeightFormat::Mxfp4()
                                        : WeightFormat::Plain(DType::kBf16);
     const ExpertShape shape = {format, 1050, 40, true, Activation::kSilu};

@@ -17,11 +17,13 @@ cc_library(
         ":folder",
         ":hub_cache",
         ":layer_finder",
+        ":quantized_source",
         ":safetensors_source",
         ":unread_tensors",
         "//base:json",
         "//base:status",
         "//base:text",
+        "//kernels:quantizer",
         "//model:model_spec",
         "//model/families",
         "@env//:absl",
@@ -250,5 +252,18 @@ cc_test(
         "//base:testing",
         "//model:fingerprint",
         "@env//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "quantized_source",
+    srcs = ["quantized_source.cc"],
+    hdrs = ["quantized_source.h"],
+    deps = [
+        ":tensor_source",
+        "//base:status",
+        "//kernels:quantizer",
+        "//model:model_spec",
+        "@env//:absl",
     ],
 )

@@ -10,6 +10,7 @@
 #include "model/storage/folder.h"
 #include "model/storage/hub_cache.h"
 #include "model/storage/layer_finder.h"
+#include "model/storage/quantized_source.h"
 #include "model/storage/unread_tensors.h"
 
 namespace moegate {
@@ -104,6 +105,18 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
   }
   contents->source =
       std::make_shared<SafetensorsSource>(tensors, std::move(stored_layers));
+  contents->weights = contents->source;
+  return Checkpoint(std::move(contents));
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model,
+                                            Quantize mode) {
+  ASSIGN_OR_RETURN(const Checkpoint stored, Open(model));
+  if (mode == Quantize::kNone) return stored;
+  auto contents = std::make_shared<Contents>(*stored.contents_);
+  ASSIGN_OR_RETURN(contents->spec, QuantizeSpec(stored.spec(), mode));
+  contents->weights = QuantizeSource(stored.spec(), stored.source());
+  contents->quantize = mode;
   return Checkpoint(std::move(contents));
 }
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "kernels/quantizer.h"
 #include "model/model_spec.h"
 #include "model/storage/safetensors_source.h"
 
@@ -27,11 +28,17 @@ class Checkpoint {
  public:
   // `model` is a folder, or a Hugging Face model id in the local cache.
   static absl::StatusOr<Checkpoint> Open(std::string_view model);
+  // The same, with the experts as `mode` makes them. See QuantizeSpec.
+  static absl::StatusOr<Checkpoint> Open(std::string_view model, Quantize mode);
 
   const ModelSpec& spec() const { return contents_->spec; }
-  const std::shared_ptr<const SafetensorsSource>& source() const {
-    return contents_->source;
+  const std::shared_ptr<const TensorSource>& source() const {
+    return contents_->weights;
   }
+  const StoredLayer& stored(const LayerSpec& layer) const {
+    return contents_->source->stored(layer);
+  }
+  Quantize quantize() const { return contents_->quantize; }
 
   const std::filesystem::path& folder() const { return contents_->folder; }
 
@@ -52,6 +59,9 @@ class Checkpoint {
     std::filesystem::path folder;
     std::map<std::string, std::string> settings;
     int64_t client_bytes = 0;
+    Quantize quantize = Quantize::kNone;
+    // `source`, or its quantised form.
+    std::shared_ptr<const TensorSource> weights;
   };
 
   explicit Checkpoint(std::shared_ptr<const Contents> contents)

@@ -62,7 +62,7 @@ TEST_F(CheckpointTest, DescribesItsLayers) {
   EXPECT_EQ(layer.rule.top_k, 2);
   EXPECT_TRUE(layer.rule.renormalize);
   EXPECT_FALSE(layer.experts[2].shape.gated);
-  EXPECT_EQ(checkpoint.source()->stored(layer).experts[2].up.weights->name,
+  EXPECT_EQ(checkpoint.stored(layer).experts[2].up.weights->name,
             "layers.1.experts.2.w1.weight");
   EXPECT_EQ(checkpoint.spec().BytesPerExpertId(), 2 * 200 * 300 * 2);
 }

@@ -150,10 +150,10 @@ v1::ServiceStatus ServicePool::StatusOf(
         }));
     if (!agrees && status.problem().empty()) {
       status.set_state(v1::SERVICE_STATE_REFUSED);
-      status.set_problem(
-          absl::StrCat("it holds a different checkpoint: the weights or "
-                       "configuration of layer ",
-                       Quote(held.layer()), " do not match"));
+      status.set_problem(absl::StrCat(
+          "it holds a different checkpoint: the weights or "
+          "configuration of layer ",
+          Quote(held.layer()), " do not match, or it has another --quantize"));
     }
   }
   return status;

@@ -65,7 +65,8 @@ class MmaKernel {
       cuda.CommitCopies();
       if (has_work &&
           step * Config::kSplit + place.panel < work.projection.matrix.panels)
-        MultiplyPanel(cuda, place, shared.stages[stage], sums);
+        MultiplyPanel(cuda, place, work.projection.matrix.format,
+                      shared.stages[stage], sums);
       spare = stage;
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
@@ -110,15 +111,16 @@ class MmaKernel {
 
   template <typename Cuda>
   static MOEGATE_DEVICE void MultiplyPanel(Cuda& cuda, const Place& place,
+                                           WeightFormat format,
                                            typename Config::Stage& stage,
                                            WarpSums& totals) {
     using Reader = WeightReader<Config>;
     Reader readers[Config::kRowFragments];
     MOEGATE_UNROLL
     for (int m = 0; m < Config::kRowFragments; ++m) {
-      readers[m].Open(cuda,
-                      {&stage, static_cast<uint32_t>(place.panel),
-                       static_cast<uint32_t>(place.row + 16 * m), place.lane});
+      readers[m].Open(cuda, {&stage, static_cast<uint32_t>(place.panel),
+                             static_cast<uint32_t>(place.row + 16 * m),
+                             place.lane, format});
     }
     WarpSums panel_sums = {};
     WarpSums& sums = Config::kSumsByPanel ? panel_sums : totals;

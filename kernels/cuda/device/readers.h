@@ -2,7 +2,8 @@
 #define MOEGATE_KERNELS_CUDA_DEVICE_READERS_H_
 
 // Readers turn one panel of 16 lines of weights, in shared memory, into the A
-// operands of the tensor cores. They decode in registers, and exactly.
+// operands of the tensor cores. They decode in registers, and all but
+// GenericReader exactly.
 //
 // A panel is four "slices" of 16 values. Decode(slice) returns kTerms operands,
 // which add up to the weights. In each, registers 0 and 2 hold pairs of bf16
@@ -48,6 +49,8 @@ struct ReaderPlace {
   uint32_t panel;
   uint32_t first_line;
   uint32_t lane;
+  // Only GenericReader needs it.
+  WeightFormat format;
 };
 
 // Splits two f32 values into register `index` of each term.
@@ -196,11 +199,93 @@ class Mxfp4Reader {
   uint32_t scales_[2][2];
 };
 
+// Reads kCodes4 and kCodes8, whose format is known only at run time. It works
+// out each weight in f32, and keeps 16 bits of it in two terms.
+template <typename Config>
+class GenericReader {
+ public:
+  static constexpr int kTerms = 2;
+
+  template <typename Cuda>
+  MOEGATE_DEVICE void Open(Cuda& cuda, const ReaderPlace<Config>& place) {
+    format_ = place.format;
+    MOEGATE_UNROLL
+    for (int half = 0; half < 2; ++half)
+      codes_[half] =
+          cuda.Load(place.template Codes<Codes>(half, place.lane % 4));
+    scales_ = cuda.Load(place.template Scales<Vector<uint64_t, 2>>());
+  }
+
+  template <typename Cuda>
+  MOEGATE_DEVICE WeightTerms<2> Decode(Cuda& /*cuda*/, int slice) const {
+    const int group = slice * GroupsInPanel(format_) / kPanelSlices;
+    WeightTerms<2> terms;
+    MOEGATE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const uint64_t bytes = scales_[half];
+      float scale = ScaleValue(
+          static_cast<uint32_t>(bytes >> 8 * group * format_.scale_size()));
+      if (format_.row_scale)
+        scale *= std::bit_cast<float>(static_cast<uint32_t>(bytes >> 32));
+      const int zero_point =
+          format_.zero_points
+              ? static_cast<int>(
+                    bytes >> 8 * (PanelZeroPointsOffset(format_) + group) & 255)
+              : DefaultZeroPoint(format_);
+      MOEGATE_UNROLL
+      for (int pair = 0; pair < 2; ++pair) {
+        const int bit = QuantizedCodeBit(kBits, 16 * slice + 8 * pair);
+        const uint32_t codes = codes_[half][bit / 32] >> bit % 32;
+        SplitPair(CodeValue(codes, zero_point) * scale,
+                  CodeValue(codes >> 16, zero_point) * scale, 2 * pair + half,
+                  terms);
+      }
+    }
+    return terms;
+  }
+
+  MOEGATE_DEVICE float scale(int /*half*/) const { return 1; }
+
+ private:
+  static constexpr int kBits = CodeBits(Config::kEncoding);
+  using Codes = Vector<uint32_t, kBits / 2>;
+
+  // These give what DecodeFp8, DecodeScale and DecodeCode do, in a few
+  // instructions. A small float's bits are moved to their places in an f16.
+  static MOEGATE_DEVICE float Fp8Value(uint32_t bits) {
+    return 256 * F16Value((bits & 0x7f) << 7 | (bits & 0x80) << 8);
+  }
+  MOEGATE_DEVICE float ScaleValue(uint32_t bits) const {
+    if (format_.scale == Scale::kF16) return F16Value(bits);
+    if (format_.scale == Scale::kFp8) return Fp8Value(bits);
+    if (format_.scale == Scale::kInt8) return static_cast<int8_t>(bits);
+    if (format_.scale == Scale::kPowerOfTwo)
+      bits = (bits & 255) == 0 ? 1 << 22 : (bits & 255) << 23;
+    return format_.scale == Scale::kBf16 ? Bf16Value(bits)
+                                         : std::bit_cast<float>(bits);
+  }
+  MOEGATE_DEVICE float CodeValue(uint32_t bits, int zero_point) const {
+    const int code = static_cast<int>(bits & ((1 << kBits) - 1));
+    if (kBits == 8 && format_.code == Code::kFp8) return Fp8Value(code);
+    if (kBits == 4 && format_.code == Code::kFp4)
+      return 16384 * F16Value((code & 7) << 9 | (code & 8) << 12);
+    return static_cast<float>(kBits == 4 && format_.code == Code::kQ4
+                                  ? Q4Level(code)
+                                  : code - zero_point);
+  }
+
+  WeightFormat format_;
+  Codes codes_[2];
+  Vector<uint64_t, 2> scales_;
+};
+
 template <typename Config>
 using WeightReader = std::conditional_t<
-    Config::kEncoding == Encoding::kFp8, Fp8Reader<Config>,
-    std::conditional_t<Config::kEncoding == Encoding::kMxfp4,
-                       Mxfp4Reader<Config>, PlainReader<Config>>>;
+    IsGeneric(Config::kEncoding), GenericReader<Config>,
+    std::conditional_t<
+        Config::kEncoding == Encoding::kFp8, Fp8Reader<Config>,
+        std::conditional_t<Config::kEncoding == Encoding::kMxfp4,
+                           Mxfp4Reader<Config>, PlainReader<Config>>>>;
 
 // Adds one panel's sums to the running ones, with the reader's scales.
 template <typename Reader>

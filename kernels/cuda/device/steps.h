@@ -36,6 +36,32 @@ MOEGATE_DEVICE void StoreTerms(float value, const TermMatrix& to, int64_t row,
   }
 }
 
+// Copies the scales, the zero points and the row's scale that a panel uses.
+MOEGATE_DEVICE void PackScales(const PackStep& step, const std::byte* from,
+                               int64_t to_row, int64_t panel) {
+  const WeightFormat format = step.from_format;
+  const int64_t columns = step.from_columns;
+  const int size = format.scale_size();
+  std::byte* to = PanelScales(EncodingOf(format), step.to, to_row, panel);
+  const int64_t first = panel * kPanelDepth / format.group;
+  for (int i = 0;
+       i < GroupsInPanel(format) && first + i < format.Groups(columns); ++i) {
+    const std::byte* scale =
+        from + format.ScalesOffset(columns) + (first + i) * size;
+    for (int byte = 0; byte < size; ++byte) to[i * size + byte] = scale[byte];
+    if (std::isnan(DecodeScale(format.scale, BitsAt(scale, size))))
+      step.to.bias[to_row] = NAN;
+    if (format.zero_points)
+      to[PanelZeroPointsOffset(format) + i] =
+          from[format.ZeroPointsOffset(columns) + first + i];
+  }
+  for (int byte = 0; format.row_scale && byte < 4; ++byte)
+    to[4 + byte] = from[format.RowScaleOffset(columns) + byte];
+}
+
+// The readers do not recognise FP8's NaN. One such code makes its row's product
+// NaN whatever the input, and so does a NaN bias. The codes past a row's end
+// are left at 0, which may not be a weight of zero, but meets an input of zero.
 template <typename Cuda>
 MOEGATE_DEVICE void RunStep(Cuda& cuda, const PackStep& step, int64_t row,
                             int64_t panel) {
@@ -57,22 +83,27 @@ MOEGATE_DEVICE void RunStep(Cuda& cuda, const PackStep& step, int64_t row,
       reinterpret_cast<uint16_t*>(to)[k] =
           reinterpret_cast<const uint16_t*>(from)[first + k];
     } else {
-      const int code = CodeAt(from, (first + k) * bits, bits);
+      const int code = ReadCode(format, from, first + k);
       const int bit = QuantizedCodeBit(bits, k);
       to[bit / 8] |= static_cast<std::byte>(code << bit % 8);
-      // The reader does not recognise NaN. One such weight makes its row's
-      // product NaN whatever the input, and so does a NaN bias.
-      if (bits == 8 && std::isnan(DecodeFp8(code))) step.to.bias[to_row] = NAN;
+      if (format.code == Code::kFp8 && std::isnan(DecodeFp8(code)))
+        step.to.bias[to_row] = NAN;
     }
   }
-  if (bits > 8 || panel % (1 << step.to.scale_shift) != 0) return;
-  const int scale_bytes = PanelScaleBytes(encoding);
-  const int64_t offset = (panel >> step.to.scale_shift) * scale_bytes;
-  for (int i = 0;
-       i < scale_bytes && offset + i < format.ScaleBytes(step.from_columns);
-       ++i) {
-    PanelScales(encoding, step.to, to_row, panel)[i] =
-        from[format.ScalesOffset(step.from_columns) + offset + i];
+  if (bits <= 8 && panel % (1 << step.to.scale_shift) == 0)
+    PackScales(step, from, to_row, panel);
+}
+
+template <typename Cuda>
+MOEGATE_DEVICE void RunStep(Cuda& cuda, const ReorderStep& step, int64_t row,
+                            int64_t column) {
+  cuda.WaitForPreviousKernel();
+  const int terms = step.from.terms;
+  const int64_t token = step.slots[row].row;
+  const int64_t source = step.order == nullptr ? column : step.order[column];
+  for (int term = 0; term < terms; ++term) {
+    step.to.values[(row * terms + term) * step.to.pitch + column] =
+        step.from.values[(token * terms + term) * step.from.pitch + source];
   }
 }
 
@@ -169,10 +200,16 @@ MOEGATE_DEVICE void RunStep(Cuda& cuda, const ExpandStep& step, int64_t row,
     const int code = CodeAt(codes, QuantizedCodeBit(bits, k), bits);
     const std::byte* scales =
         PanelScales(encoding, step.from, step.first_row + row, panel);
-    value = bits == 8
-                ? DecodeFp8(code) * LoadValue(DType::kF32, scales, 0)
-                : DecodeFp4(code) * DecodeScale(Scale::kPowerOfTwo,
-                                                BitsAt(scales + k / 32, 1));
+    const WeightFormat format = step.from.format;
+    const int group = k / format.group;
+    const int size = format.scale_size();
+    const int zero_point =
+        format.zero_points
+            ? static_cast<int>(scales[PanelZeroPointsOffset(format) + group])
+            : DefaultZeroPoint(format);
+    value = DecodeCode(format.code, code, zero_point) *
+            DecodeScale(format.scale, BitsAt(scales + group * size, size));
+    if (format.row_scale) value *= LoadValue(DType::kF32, scales, 1);
   }
   StoreValue(value, step.to_dtype, step.to, row * step.columns + column);
 }

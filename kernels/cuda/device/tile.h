@@ -51,13 +51,13 @@ struct TileConfig {
   static constexpr int kWarps = kShape.warps();
   static constexpr int kThreads = kShape.threads();
   // The compiler leaves registers for this many blocks on an SM. With two, one
-  // block's prologue and epilogue overlap the other's arithmetic. Splitting f16
-  // and f32 weights takes too many registers for that.
-  static constexpr int kMinBlocks = kShape.accumulators() <= 32 &&
-                                            kEncoding != Encoding::kF32 &&
-                                            kEncoding != Encoding::kF16
-                                        ? 2
-                                        : 1;
+  // block's prologue and epilogue overlap the other's arithmetic. Splitting
+  // weights into terms takes too many registers for that.
+  static constexpr int kMinBlocks =
+      kShape.accumulators() <= 32 && kEncoding != Encoding::kF32 &&
+              kEncoding != Encoding::kF16 && !IsGeneric(kEncoding)
+          ? 2
+          : 1;
   static constexpr bool kWgmma = kShape.wgmma;
   static constexpr bool kSumsByPanel =
       kShape.SumsByPanel() || kEncoding == Encoding::kFp8;

@@ -1,6 +1,7 @@
 """Runs a model's Linear modules on the experts' kernels, with the weights in place."""
 
 import torch
+from torch.autograd import forward_ad
 
 from moegate.layers import openmp
 from moegate.native import library
@@ -59,7 +60,17 @@ def _torch_is_watching(*tensors: torch.Tensor) -> bool:
         or torch.compiler.is_compiling()
         or torch.is_autocast_enabled("cpu")
         or torch.overrides.has_torch_function(tensors)
+        or any(_is_transformed(tensor) for tensor in tensors)
     )
+
+
+def _is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it carries a tangent, or is one of the wrappers that `torch.vmap` and its kin use."""
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        return True
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def use_kernels(model: torch.nn.Module, client: LocalClient) -> None:

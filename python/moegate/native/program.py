@@ -78,6 +78,7 @@ class Program:
         client: computes the MoE blocks.
         threads: see `library.new_threads`.
         check_options: gets the routing options of each reply from a remote router, and may raise.
+        quantize: whether the matrices are quantised to 8 bits.
 
     Attributes:
         position_bytes: the memory for each position of a cache.
@@ -90,9 +91,10 @@ class Program:
         client: Client,
         threads: object,
         check_options: Callable[[Any], object],
+        quantize: bool,
     ) -> None:
         self._extension = library.extension()
-        self._sources, self._dtype = trace.sources, dtype
+        self._sources, self._dtype, self._quantize = trace.sources, dtype, quantize
         self._client, self._check_options = client, check_options
         self._experts: object = client.pool if isinstance(client, LocalClient) else self._ask_router
         inputs = sum(
@@ -188,6 +190,7 @@ class Program:
                 _floats(None if bias is None else bias[rows]),
                 input,
                 output + first,
+                self._quantize,
             )
             if is_last_user:
                 release_pages(weight[rows])

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from moegate.client.errors import MoegateError
 from moegate.layers.remote_moe import RemoteMoE
 from moegate.native import operations
 from moegate.native.operations import Operand, Operation, RowOp, Slots
@@ -30,7 +31,7 @@ _MOVES = {
     *("cat", "concat", "stack", "split", "chunk", "unbind", "view_as_complex", "view_as_real"),
     "copy_",
 }
-# Every slot is an f32, so a conversion changes nothing.
+# Every slot is an f32, so a conversion to the model's type or a wider one is left out.
 _COPIES = {"to", "type_as", "float", "contiguous", "clone", "detach"}
 _IN_PLACE = {"clamp_": "clamp"} | {
     spelling: name for name in ("add", "sub", "mul", "div") for spelling in (name + "_", "i" + name)
@@ -45,6 +46,9 @@ _ELEMENTWISE = {
     "clamp_min": "at_least",
     **{name: name for name in ("rsqrt", "sigmoid", "relu", "silu", "gelu")},
 }
+
+
+_BY_PLACE = "it treats tokens differently by their place"
 
 
 class UntraceableError(Exception):
@@ -154,6 +158,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         self._shadows: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         # What a Source may be given: the ids and the positions.
         self._step_values: dict[str, torch.Tensor] = {}
+        self._dtypes = {torch.float32, torch.float64, torch.complex64}
         self._watching = True
 
     def trace(self, model: Any, forward: Callable[[torch.Tensor, torch.Tensor], Any]) -> Trace:
@@ -163,6 +168,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         """
         ids, positions = torch.zeros(1, _TOKENS, dtype=torch.long), torch.arange(_TOKENS)[None]
         self._step_values = {"ids": ids, "positions": positions}
+        self._dtypes.add(model.dtype)
         with contextlib.ExitStack() as hooks:
             for module in model.modules():
                 is_source = type(module).__name__.endswith("RotaryEmbedding")
@@ -175,8 +181,14 @@ class Tracer(torch.overrides.TorchFunctionMode):
                 after = functools.partial(self._after_module, record)
                 hooks.enter_context(module.register_forward_pre_hook(self._before_module))
                 hooks.enter_context(module.register_forward_hook(after, with_kwargs=True))
-            with self:
-                logits = forward(ids, positions)
+            try:
+                with self:
+                    logits = forward(ids, positions)
+            except (IndexError, RuntimeError, TypeError, ValueError) as error:
+                if isinstance(error, MoegateError):
+                    raise
+                # If the fault is the model's own, it comes again when torch runs the model.
+                raise UntraceableError(f"tracing it failed: {error}") from error
         result = self._consecutive(logits)
         return Trace(self._sources, self._operations, result)
 
@@ -230,7 +242,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
             self._record_move(function, args, kwargs, result)
         elif name in _COPIES:
             _require(result.is_cpu, "it uses another device")
-            _require(result.is_floating_point() or result.is_complex(), "it converts to integers")
+            _require(result.dtype in self._dtypes, f"it converts to {result.dtype}")
             if id(args[0]) in self._shadows:  # Otherwise a constant took a traced tensor's type.
                 shadow = self._shadow(args[0])
                 if result.data_ptr() != args[0].data_ptr():
@@ -239,7 +251,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         elif name == "new_empty":
             self._shadows[id(result)] = result, _blank_shadow(result)
         elif name in _ELEMENTWISE:
-            options = {key: value for key, value in kwargs.items() if value not in (False, "none")}
+            options = {k: v for k, v in kwargs.items() if v is not False and v != "none"}
             operation = _ELEMENTWISE[name]
             if name == "gelu" and options.pop("approximate", None):
                 operation = "gelu_pytorch_tanh"
@@ -326,9 +338,13 @@ class Tracer(torch.overrides.TorchFunctionMode):
             _require((shadow >= 0).all(), "it reads a tensor that it has not filled")
             _require(np.array_equal(readers, owners), "it mixes tokens outside attention")
         else:
-            values = torch.as_tensor(value).detach().float().expand(tokens.shape).numpy()
+            constant = torch.as_tensor(value).detach().float().expand(tokens.shape)
+            # Two tokens cannot show how a constant that has an entry for each would go on.
+            for axis, stride in enumerate(constant.stride()):
+                _require(not (stride and np.diff(owners, axis=axis).any()), _BY_PLACE)
+            values = constant.numpy()
         first, second = values[owners == 0], values[owners == 1]
-        _require(np.array_equal(first, second), "it treats tokens differently by their place")
+        _require(np.array_equal(first, second), _BY_PLACE)
         return np.ascontiguousarray(first)
 
     def _consecutive(self, tensor: torch.Tensor, token_axis: int = -2) -> Slots:
@@ -337,7 +353,9 @@ class Tracer(torch.overrides.TorchFunctionMode):
         shape[token_axis] = _TOKENS
         _require(tensor.shape[token_axis] == _TOKENS, "it moves the axis of the tokens")
         slots = self._operand(tensor, torch.arange(_TOKENS).view(shape).expand(tensor.shape))
-        if (np.diff(slots) == 1).all():
+        # Each operation's result gets a place of its own.
+        starts = (each.output.start for each in self._operations)
+        if (np.diff(slots) == 1).all() and not any(slots[0] < at <= slots[-1] for at in starts):
             return slots
         return np.array(self._append(RowOp("copy"), [slots], len(slots)))
 

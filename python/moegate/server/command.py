@@ -40,6 +40,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="where this process runs experts: cpu or cuda:N; default: the GPUs and then the CPU, "
         "or nowhere with --experts",
     )
+    add(
+        "--quantize",
+        choices=("int8", "int4"),
+        help="quantise the model as it loads, which changes its answers a little",
+    )
     add("--threads", type=_at_least(1), metavar="N", help="on the CPU; default: one for each core")
     add("--listen", default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s")
     add("--name", help="the model's name in the API; default: as given above")

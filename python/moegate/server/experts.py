@@ -18,14 +18,20 @@ def fetch_model(flags: argparse.Namespace) -> Path:
         return find_or_download(flags.model, None)
     gpus = range(0 if flags.devices == "cpu" else torch.cuda.device_count())
     on_gpus = sum(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
-    return find_or_download(flags.model, library.available_memory() + on_gpus)
+    return find_or_download(flags.model, library.available_memory() + on_gpus, flags.quantize)
 
 
 def connect(flags: argparse.Namespace, folder: Path, model_on_cpu: bool) -> Client:
     cert, key = (flags.tls_cert, flags.tls_key) if flags.tls_ca else (None, None)
     if flags.router:
         access = Access(flags.tls_ca, cert, key, flags.router_token_file, flags.insecure)
-        return Client(flags.router, access=access)
+        client = Client(flags.router, access=access)
+        if flags.quantize and flags.quantize != (theirs := client.describe().quantize):
+            raise ValueError(
+                f"--quantize {flags.quantize} needs a router that has the same, but this one has "
+                f"{theirs or 'none'}"
+            )
+        return client
     with tqdm.tqdm(desc="Loading experts", unit="B", unit_scale=True, disable=None) as bar:
 
         def show(loaded: int, total: int) -> None:
@@ -36,6 +42,7 @@ def connect(flags: argparse.Namespace, folder: Path, model_on_cpu: bool) -> Clie
             folder,
             threads=flags.threads,
             progress=show,
+            quantize=flags.quantize,
             devices=flags.devices or ("none" if flags.experts else None),
             experts=flags.experts,
             model_on_cpu=model_on_cpu,

@@ -188,10 +188,11 @@ class PlainRunner(_Model):
         ]
 
 
-def runner_for(model: Any, threads: object | None = None) -> Runner:
+def runner_for(model: Any, threads: object | None = None, quantize: bool = False) -> Runner:
     """Takes over `model`, which may then no longer be called in the usual way.
 
-    If it is given the compiled code's `threads`, a model on the CPU runs on those where it can.
+    If it is given the compiled code's `threads`, a model on the CPU runs on those where it can,
+    and its Linear modules are then quantised if `quantize`.
     """
     windows = packed_attention.sliding_windows(model.config)
     if windows is None:
@@ -205,7 +206,7 @@ def runner_for(model: Any, threads: object | None = None) -> Runner:
         _log.warning("torch runs this model's attention, which is slower, because %s", error)
         return packed
     client = next(iter(remote_layers(model).values())).client
-    return ProgramRunner(Program(trace, model.dtype, client, threads, _check_routing))
+    return ProgramRunner(Program(trace, model.dtype, client, threads, _check_routing, quantize))
 
 
 def bytes_per_token(runner: Runner) -> int:

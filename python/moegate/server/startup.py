@@ -44,16 +44,6 @@ def _choose_device(flags: argparse.Namespace) -> torch.device:
         raise ValueError(f"--device {device} cannot be used: {error}") from None
 
 
-def _load_model(
-    flags: argparse.Namespace, folder: Path, client: Client, device: torch.device
-) -> Any:
-    dtype = _DTYPES.get(flags.dtype, "auto")
-    model = from_pretrained(folder, client, dtype=dtype, device_map=device)
-    if model.config.is_encoder_decoder:
-        raise ValueError("it serves only decoder-only models")
-    return model
-
-
 def _load_tokenizer(flags: argparse.Namespace, folder: Path) -> Any:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if flags.response_template:
@@ -81,7 +71,7 @@ def _is_ready(client: Client) -> bool:
         return False
 
 
-def _announce(url: str, model: ServedModel, with_token: bool) -> None:
+def _announce(url: str, model: ServedModel, with_token: bool, quantize: str) -> None:
     question = "Name three moons of Jupiter."
     body: dict[str, Any] = {"model": model.name, "max_tokens": 40}
     if model.tokenizer.chat_template:
@@ -90,7 +80,8 @@ def _announce(url: str, model: ServedModel, with_token: bool) -> None:
         path, body["prompt"] = "completions", question
     key = ' -H "Authorization: Bearer $KEY"' * with_token
     print(
-        f"Serving {model.name} at {url}/v1, with a context of {model.context} tokens. Try:\n"
+        f"Serving {model.name}{quantize and ', quantised to ' + quantize + ','} at {url}/v1, "
+        f"with a context of {model.context} tokens. Try:\n"
         f"  curl {url}/v1/{path}{key} -d {shlex.quote(json.dumps(body))}",
         flush=True,
     )
@@ -102,7 +93,7 @@ def _choose_runner(flags: argparse.Namespace, model: Any, client: Client) -> run
         threads = client.threads
     elif library.is_installed():
         threads = library.new_threads(flags.threads)
-    runner = runners.runner_for(model, threads)
+    runner = runners.runner_for(model, threads, quantize=bool(flags.quantize))
     if isinstance(runner, runners.ProgramRunner):
         # What is left for torch is small, and its idle threads would spin on the program's cores.
         torch.set_num_threads(1)
@@ -115,9 +106,12 @@ def serve(flags: argparse.Namespace, listener: socket.socket, token: str | None)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     device = _choose_device(flags)
     folder = experts.fetch_model(flags)
+    if transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder:
+        raise ValueError("it serves only decoder-only models")
     tokenizer = _load_tokenizer(flags, folder)
     with experts.connect(flags, folder, model_on_cpu=device.type == "cpu") as client:
-        model = _load_model(flags, folder, client, device)
+        dtype = _DTYPES.get(flags.dtype, "auto")
+        model = from_pretrained(folder, client, dtype=dtype, device_map=device)
         _serve_model(flags, model, tokenizer, client, listener, token)
 
 
@@ -180,8 +174,10 @@ def _serve_model(
     stepping.start()
     try:
         host, port = flags.listen.rpartition(":")[0], listener.getsockname()[1]
-        _announce(f"http{'s' * config.is_ssl}://{host}:{port}", served, token is not None)
+        url = f"http{'s' * config.is_ssl}://{host}:{port}"
+        _announce(url, served, token is not None, client.describe().quantize)
         server.run([listener])
     finally:
         scheduler.stop()
         stepping.join()
+        gc.unfreeze()

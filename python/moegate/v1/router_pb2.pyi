@@ -132,7 +132,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("model_type", "checkpoint_id", "hidden_size", "layers", "services", "covered", "max_request_bytes", "default_options", "instance_id")
+    __slots__ = ("model_type", "checkpoint_id", "hidden_size", "layers", "services", "covered", "max_request_bytes", "default_options", "instance_id", "quantize")
     MODEL_TYPE_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +142,7 @@ class DescribeResponse(_message.Message):
     MAX_REQUEST_BYTES_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_ID_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZE_FIELD_NUMBER: _ClassVar[int]
     model_type: str
     checkpoint_id: str
     hidden_size: int
@@ -151,7 +152,8 @@ class DescribeResponse(_message.Message):
     max_request_bytes: int
     default_options: RoutingOptions
     instance_id: str
-    def __init__(self, model_type: _Optional[str] = ..., checkpoint_id: _Optional[str] = ..., hidden_size: _Optional[int] = ..., layers: _Optional[_Iterable[_Union[LayerStatus, _Mapping]]] = ..., services: _Optional[_Iterable[_Union[ServiceStatus, _Mapping]]] = ..., covered: _Optional[bool] = ..., max_request_bytes: _Optional[int] = ..., default_options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., instance_id: _Optional[str] = ...) -> None: ...
+    quantize: str
+    def __init__(self, model_type: _Optional[str] = ..., checkpoint_id: _Optional[str] = ..., hidden_size: _Optional[int] = ..., layers: _Optional[_Iterable[_Union[LayerStatus, _Mapping]]] = ..., services: _Optional[_Iterable[_Union[ServiceStatus, _Mapping]]] = ..., covered: _Optional[bool] = ..., max_request_bytes: _Optional[int] = ..., default_options: _Optional[_Union[RoutingOptions, _Mapping]] = ..., instance_id: _Optional[str] = ..., quantize: _Optional[str] = ...) -> None: ...
 
 class LayerStatus(_message.Message):
     __slots__ = ("name", "num_experts", "top_k", "missing_experts", "stats", "requests")
