@@ -134,7 +134,6 @@ def test_shared_experts_take_no_capacity_and_are_not_counted(cluster, tmp_path):
         ("olmoe", "transformers_weights", "tuned.safetensors"),
         ("phimoe", "num_experts_per_tok", 3),
         ("qwen3_moe", "routed_scaling_factor", 2.5),
-        ("qwen3_moe", "quantization_config", {"quant_method": "compressed-tensors"}),
     ],
 )
 def test_a_value_that_is_not_implemented_is_named(tmp_path, family, key, value):

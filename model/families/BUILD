@@ -11,6 +11,7 @@ cc_library(
     ],
     hdrs = ["config_steps.h"],
     deps = [
+        ":quantization",
         ":stack_config",
         "//base:json",
         "//base:status",
@@ -65,8 +66,22 @@ cc_library(
     srcs = ["stack_config.cc"],
     hdrs = ["stack_config.h"],
     deps = [
+        ":quantization",
         "//kernels:expert",
         "//model:model_spec",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "quantization",
+    srcs = ["quantization.cc"],
+    hdrs = ["quantization.h"],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//base:text",
+        "//kernels:weight_format",
         "@env//:absl",
     ],
 )

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "model/families/quantization.h"
 
 namespace moegate::config_steps {
 namespace {
@@ -95,27 +96,9 @@ absl::Status ReadQuantization(const JsonObject& json, StackConfig& config) {
   if (!json.Has("quantization_config")) return absl::OkStatus();
   ASSIGN_OR_RETURN(const JsonObject quantization,
                    json.Object("quantization_config"));
-  ASSIGN_OR_RETURN(const std::string method,
-                   quantization.Text("quant_method", "unnamed"));
-  if (method == "mxfp4") {
-    config.quantization = Code::kFp4;
-    return absl::OkStatus();
-  }
-  if (method != "fp8")
-    return Unsupported("quantization_config has the method ", Quote(method),
-                       "; the supported ones are fp8 (in blocks) and mxfp4");
-  RETURN_IF_ERROR(RequireValue(quantization, "fmt", "e4m3"));
-  RETURN_IF_ERROR(RequireValue(quantization, "expert_dtype", "fp8"));
-  RETURN_IF_ERROR(RequireValue(quantization, "activation_scheme", "dynamic"));
-  ASSIGN_OR_RETURN(const std::vector<int64_t> block,
-                   quantization.Integers("weight_block_size", 1, kMaxSize));
-  if (block.size() != 2 || block[1] % 4 != 0) {
-    return Unsupported("weight_block_size is ", FormatShape(block),
-                       ", but must be rows and a multiple of 4 columns");
-  }
-  config.quantization = Code::kFp8;
-  config.fp8_block_rows = block[0];
-  config.fp8_block_columns = block[1];
+  ASSIGN_OR_RETURN(
+      config.quantization,
+      WithContext(ParseQuantization(quantization), "quantization_config"));
   return absl::OkStatus();
 }
 
@@ -233,7 +216,7 @@ absl::Status GptOss(const JsonObject& json, StackConfig& config) {
   ASSIGN_OR_RETURN(config.shape.limit,
                    json.Number("swiglu_limit", 0, 1e30, kDefaultLimit));
   if (config.shape.limit != kDefaultLimit &&
-      config.quantization != Code::kFp4) {
+      config.quantization.container != Container::kMxfp4) {
     return Unsupported(
         "swiglu_limit is ", config.shape.limit,
         ", which is ambiguous: some versions of transformers use 7 unless the "

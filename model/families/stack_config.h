@@ -2,12 +2,12 @@
 #define MOEGATE_MODEL_FAMILIES_STACK_CONFIG_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "kernels/expert.h"
+#include "model/families/quantization.h"
 #include "model/model_spec.h"
 
 namespace moegate {
@@ -79,11 +79,7 @@ struct StackConfig {
   std::string_view shared_expert;
   std::string_view shared_gate;
 
-  // The quantised format that quantization_config allows. Individual matrices
-  // may still be stored unquantised.
-  std::optional<Code> quantization;
-  int64_t fp8_block_rows = 0;
-  int64_t fp8_block_columns = 0;
+  Quantization quantization;
 };
 
 // Describes the layer at `index`, one of config.moe_layers, from config.json

@@ -13,6 +13,7 @@ cc_library(
     srcs = ["checkpoint.cc"],
     hdrs = ["checkpoint.h"],
     deps = [
+        ":expanded_size",
         ":file_access",
         ":folder",
         ":hub_cache",
@@ -20,12 +21,14 @@ cc_library(
         ":quantized_source",
         ":safetensors_source",
         ":unread_tensors",
+        "//base:file",
         "//base:json",
         "//base:status",
         "//base:text",
         "//kernels:quantizer",
         "//model:model_spec",
         "//model/families",
+        "//model/families:quantization",
         "@env//:absl",
     ],
 )
@@ -69,8 +72,10 @@ cc_library(
     srcs = ["layer_finder.cc"],
     hdrs = ["layer_finder.h"],
     deps = [
+        ":containers",
+        ":matrix_reader",
         ":stored_layer",
-        "//base:arithmetic",
+        ":tensor_lookup",
         "//base:status",
         "//base:text",
         "//model:model_spec",
@@ -102,8 +107,9 @@ cc_library(
         "//base:arithmetic",
         "//base:status",
         "//base:text",
-        "//kernels:expert",
+        "//kernels:weight_format",
         "//kernels/cpu:vector_ops",
+        "//model/families:quantization",
         "@env//:absl",
     ],
 )
@@ -131,6 +137,7 @@ cc_test(
     tags = ["sanitize"],
     deps = [
         ":checkpoint",
+        ":matrix_reader",
         ":synthetic_model",
         "//base:testing",
         "//model:fingerprint",
@@ -179,6 +186,7 @@ cc_library(
     srcs = ["safetensors_source.cc"],
     hdrs = ["safetensors_source.h"],
     deps = [
+        ":matrix_reader",
         ":safetensors",
         ":stored_layer",
         ":tensor_source",
@@ -264,6 +272,74 @@ cc_library(
         "//base:status",
         "//kernels:quantizer",
         "//model:model_spec",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "containers",
+    srcs = ["containers.cc"],
+    hdrs = ["containers.h"],
+    deps = [
+        ":packed_integers",
+        ":stored_matrix",
+        ":tensor_lookup",
+        "//base:arithmetic",
+        "//base:status",
+        "//base:text",
+        "//model/families:quantization",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "expanded_size",
+    srcs = ["expanded_size.cc"],
+    hdrs = ["expanded_size.h"],
+    deps = [
+        ":safetensors",
+        ":stored_matrix",
+        ":tensor_lookup",
+    ],
+)
+
+cc_library(
+    name = "matrix_reader",
+    srcs = ["matrix_reader.cc"],
+    hdrs = ["matrix_reader.h"],
+    deps = [
+        ":packed_integers",
+        ":stored_layer",
+        ":stored_matrix",
+        "//base:status",
+        "//base:text",
+        "//kernels:expand",
+        "//kernels:expert",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "packed_integers",
+    srcs = ["packed_integers.cc"],
+    hdrs = ["packed_integers.h"],
+    deps = [
+        ":stored_matrix",
+        "//base:arithmetic",
+        "//base:status",
+        "//base:text",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
+    name = "tensor_lookup",
+    srcs = ["tensor_lookup.cc"],
+    hdrs = ["tensor_lookup.h"],
+    deps = [
+        ":safetensors",
+        "//base:status",
+        "//base:text",
         "@env//:absl",
     ],
 )

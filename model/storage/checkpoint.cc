@@ -2,10 +2,13 @@
 
 #include <cstdlib>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "model/families/families.h"
+#include "model/families/quantization.h"
+#include "model/storage/expanded_size.h"
 #include "model/storage/file_access.h"
 #include "model/storage/folder.h"
 #include "model/storage/hub_cache.h"
@@ -16,13 +19,13 @@
 namespace moegate {
 namespace {
 
-// The size of the tensors whose names start with `prefix`, with FP8 expanded to
-// 16 bits as a client would hold it.
+// The size of the tensors whose names start with `prefix`, as a client would
+// hold them.
 int64_t BytesUnder(const TensorMap& tensors, const std::string& prefix) {
   int64_t bytes = 0;
   for (auto next = tensors.lower_bound(prefix);
        next != tensors.end() && next->first.starts_with(prefix); ++next) {
-    bytes += next->second.bytes * (next->second.dtype == "F8_E4M3" ? 2 : 1);
+    bytes += ExpandedBytes(tensors, next->second);
   }
   return bytes;
 }
@@ -58,6 +61,23 @@ absl::Status CheckWeightsKey(const JsonObject& json,
                    ". Give the right file its usual name, and remove the key"));
 }
 
+// ModelOpt may describe its weights in a file of its own, and not in
+// config.json.
+absl::Status ReadModelOptFile(const std::filesystem::path& folder,
+                              std::vector<StackConfig>& stacks) {
+  if (stacks.front().quantization.container != Container::kNone)
+    return absl::OkStatus();
+  const std::filesystem::path path = folder / "hf_quant_config.json";
+  ASSIGN_OR_RETURN(const bool exists, Exists(path));
+  if (!exists) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckModelFileAccess(path));
+  ASSIGN_OR_RETURN(const JsonObject json, JsonObject::ReadFile(path));
+  ASSIGN_OR_RETURN(const Quantization quantization,
+                   WithContext(ParseModelOptQuantization(json), path.string()));
+  for (StackConfig& config : stacks) config.quantization = quantization;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
@@ -71,13 +91,14 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
   const std::filesystem::path config_path = contents->folder / "config.json";
   RETURN_IF_ERROR(CheckModelFileAccess(config_path));
   ASSIGN_OR_RETURN(const JsonObject json, JsonObject::ReadFile(config_path));
-  ASSIGN_OR_RETURN(const std::vector<StackConfig> stacks,
+  ASSIGN_OR_RETURN(std::vector<StackConfig> stacks,
                    WithContext(ParseModelConfig(json, contents->settings),
                                config_path.string()));
   const bool own_format = stacks.front().own_format;
   if (!own_format) {
     RETURN_IF_ERROR(
         WithContext(CheckWeightsKey(json, weights_file), config_path.string()));
+    RETURN_IF_ERROR(ReadModelOptFile(contents->folder, stacks));
   }
   const auto tensors = std::make_shared<TensorMap>();
   ASSIGN_OR_RETURN(*tensors, OpenWeights(weights_file,

@@ -19,8 +19,9 @@ namespace moegate {
 // A model's folder, opened as a ModelSpec and the TensorSource for it.
 //
 // Opening reads and checks config.json and the safetensors headers. It reads no
-// weights, unless two shards hold the same tensor. The files stay open, and
-// reading from one that has since been overwritten is DATA_LOSS (see File).
+// weights, unless two shards hold the same tensor, but it does read the group
+// indices and zero points that decide an integer format. The files stay open,
+// and reading from one that has since been overwritten is DATA_LOSS (see File).
 //
 // A Checkpoint is immutable. Copies are cheap and share their contents, so a
 // reference into one stays valid while any copy lives.
@@ -49,7 +50,7 @@ class Checkpoint {
   }
 
   // The size of the weights that a client loads: the tensors outside the MoE
-  // blocks, with FP8 expanded to 16 bits.
+  // blocks, with quantised weights expanded to 16 bits.
   int64_t ClientBytes() const { return contents_->client_bytes; }
 
  private:

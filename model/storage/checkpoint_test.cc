@@ -4,6 +4,7 @@
 
 #include "base/testing.h"
 #include "model/fingerprint.h"
+#include "model/storage/matrix_reader.h"
 #include "model/storage/synthetic_model.h"
 #include "nlohmann/json.hpp"
 
@@ -85,8 +86,8 @@ TEST_F(CheckpointTest, NamesEachFaultOfTheConfig) {
               FailsWith("unknown activation \"mish\""));
   EXPECT_THAT(Open({{"hidden_act", nullptr}}),
               FailsWith("\"hidden_act\" is missing"));
-  EXPECT_THAT(Open({{"quantization_config", {{"quant_method", "awq"}}}}),
-              FailsWith("\"awq\""));
+  EXPECT_THAT(Open({{"quantization_config", {{"quant_method", "hqq"}}}}),
+              FailsWith("\"hqq\""));
   EXPECT_THAT(
       Open({{"quantization_config",
              {{"quant_method", "fp8"}, {"weight_block_size", {128, 6}}}}}),
@@ -110,7 +111,9 @@ TEST_F(CheckpointTest, NamesEachFaultOfTheConfig) {
 TEST_F(CheckpointTest, NamesEachFaultOfTheTensors) {
   TensorToWrite& down = tensors_["layers.1.experts.2.w2.weight"];
   down.dtype = "F16";
-  EXPECT_THAT(Open(), FailsWith("must share one dtype"));
+  EXPECT_EQ(Unwrap(Open()).spec().layers[1].experts[2].shape.formats,
+            ExpertFormats(WeightFormat::Plain(DType::kBf16),
+                          WeightFormat::Plain(DType::kF16)));
   down.dtype = "I16";
   EXPECT_THAT(Open(), FailsWith("\"layers.1.experts.2.w2.weight\" is I16"));
   // One gated expert makes the layer gated, so the others are incomplete.

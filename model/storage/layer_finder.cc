@@ -4,15 +4,16 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/substitute.h"
-#include "base/arithmetic.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "model/storage/containers.h"
+#include "model/storage/matrix_reader.h"
+#include "model/storage/tensor_lookup.h"
 
 namespace moegate {
 namespace {
 
 using Fusion = TensorNames::Fusion;
-using Shape = std::vector<int64_t>;
 
 // Looks for a layer's tensors under one of the family's naming schemes. Tensor
 // names in this class are relative to the block's prefix.
@@ -20,23 +21,21 @@ class LayerFinder {
  public:
   LayerFinder(const StackConfig& config, const TensorMap& tensors,
               const TensorNames& names, std::string block)
-      : config_(&config),
-        tensors_(&tensors),
-        names_(&names),
-        block_(std::move(block)) {}
+      : config_(&config), names_(&names), block_(tensors, std::move(block)) {}
 
   // Scores how likely it is that the checkpoint uses this naming scheme. The
   // experts count for more than the gate, whose name several schemes share.
   int MatchScore() const {
-    const std::string down = absl::Substitute(names_->down, 0) +
-                             (names_->fusion == Fusion::kNone ? ".weight" : "");
-    return (Find(absl::StrCat(names_->router, ".weight")) == nullptr ? 0 : 1) +
-           (Find(down) == nullptr ? 0 : 2);
+    const std::string down = absl::Substitute(names_->down, 0);
+    const bool has_experts = names_->fusion == Fusion::kNone
+                                 ? HasWeights(block_, down)
+                                 : block_.Find(down) != nullptr;
+    return (HasWeights(block_, names_->router) ? 1 : 0) + (has_experts ? 2 : 0);
   }
 
   absl::StatusOr<StoredLayer> Locate(LayerSpec& layer) const {
     const StackConfig& config = *config_;
-    StoredLayer stored = {.block = block_};
+    StoredLayer stored = {.block = block_.prefix()};
     ASSIGN_OR_RETURN(stored.gate,
                      GateModule(names_->router, config.gate_bias, layer.gate));
     for (size_t group = 0; group < layer.group_gates.size(); ++group) {
@@ -63,7 +62,7 @@ class LayerFinder {
               ? ModuleExpert(expert.shape, name(names_->gate), name(names_->up),
                              name(names_->down), config.biases)
               : FusedExpert(expert.shape, id));
-      RETURN_IF_ERROR(SetEncoding(stored.experts.back(), expert));
+      RETURN_IF_ERROR(RecordEncoding(stored.experts.back(), expert));
     }
 
     if (layer.shared) {
@@ -72,7 +71,7 @@ class LayerFinder {
                        ModuleExpert(layer.shared->shape, shared + ".gate_proj",
                                     shared + ".up_proj", shared + ".down_proj",
                                     config.shared_biases));
-      RETURN_IF_ERROR(SetEncoding(stored.experts.back(), *layer.shared));
+      RETURN_IF_ERROR(RecordEncoding(stored.experts.back(), *layer.shared));
     }
     if (layer.shared_gate) {
       ASSIGN_OR_RETURN(stored.shared_gate,
@@ -83,108 +82,25 @@ class LayerFinder {
   }
 
  private:
-  const StoredTensor* Find(std::string_view name) const {
-    const auto found = tensors_->find(absl::StrCat(block_, name));
-    return found == tensors_->end() ? nullptr : &found->second;
-  }
-
   bool AnyExpertIsGated() const {
     for (int id = 0; id < config_->experts; ++id) {
-      if (Find(absl::Substitute(names_->up, id) + ".weight") != nullptr)
-        return true;
+      if (HasWeights(block_, absl::Substitute(names_->up, id))) return true;
     }
     return false;
   }
 
-  absl::StatusOr<const StoredTensor*> Require(std::string_view name,
-                                              const Shape& shape) const {
-    const StoredTensor* tensor = Find(name);
-    if (tensor == nullptr)
-      return absl::NotFoundError(
-          absl::StrCat("tensor \"", block_, name, "\" is missing"));
-    if (tensor->shape != shape) {
-      return InvalidArgument("tensor ", Quote(tensor->name), " has shape ",
-                             FormatShape(tensor->shape),
-                             " but config.json implies ", FormatShape(shape));
-    }
-    return tensor;
-  }
-
-  absl::StatusOr<const StoredTensor*> RequireFloats(std::string_view name,
-                                                    const Shape& shape) const {
-    ASSIGN_OR_RETURN(const StoredTensor* tensor, Require(name, shape));
+  absl::StatusOr<const StoredTensor*> RequireFloats(
+      std::string_view name, const TensorShape& shape) const {
+    ASSIGN_OR_RETURN(const StoredTensor* tensor, block_.Require(name, shape));
     RETURN_IF_ERROR(FloatType(*tensor).status());
     return tensor;
   }
 
-  absl::StatusOr<const StoredTensor*> RequireBytes(std::string_view name,
-                                                   const Shape& shape) const {
-    ASSIGN_OR_RETURN(const StoredTensor* tensor, Require(name, shape));
-    if (tensor->dtype != "U8")
-      return InvalidArgument("tensor ", Quote(tensor->name), " is ",
-                             tensor->dtype, " where U8 is expected");
-    return tensor;
-  }
-
-  // Finds a tensor of [rows, columns] matrices, with its scales if it is
-  // quantised, and returns the first matrix. `stack` is the tensor's leading
-  // dimensions: {experts} if it is fused, and empty if it is a single matrix.
-  absl::StatusOr<StoredMatrix> Stack(const std::string& name,
-                                     const Shape& stack, int64_t rows,
-                                     int64_t columns, bool transposed) const {
-    const auto stacked = [&stack](const Shape& each) {
-      Shape shape = stack;
-      shape.insert(shape.end(), each.begin(), each.end());
-      return shape;
-    };
-    StoredMatrix matrix = {
-        .rows = rows, .columns = columns, .stored_rows = rows};
-    if (config_->quantization == Code::kFp4 && Find(name) == nullptr) {
-      matrix.format = WeightFormat::Mxfp4();
-      if (columns % matrix.format.group != 0)
-        return InvalidArgument("MXFP4 needs a multiple of 32 columns, but \"",
-                               block_, name, "\" has ", columns);
-      ASSIGN_OR_RETURN(
-          matrix.weights,
-          RequireBytes(name + "_blocks", stacked({rows, columns / 32, 16})));
-      ASSIGN_OR_RETURN(
-          matrix.scales,
-          RequireBytes(name + "_scales", stacked({rows, columns / 32})));
-      return matrix;
-    }
-    ASSIGN_OR_RETURN(matrix.weights,
-                     Require(name, stacked(transposed ? Shape{columns, rows}
-                                                      : Shape{rows, columns})));
-    if (config_->quantization == Code::kFp8 &&
-        matrix.weights->dtype == "F8_E4M3" && !transposed) {
-      matrix.format = WeightFormat::Fp8(config_->fp8_block_columns);
-      matrix.rows_per_scale = config_->fp8_block_rows;
-      ASSIGN_OR_RETURN(
-          matrix.scales,
-          Require(name + "_scale_inv",
-                  stacked({CeilDiv(rows, matrix.rows_per_scale),
-                           CeilDiv(columns, matrix.format.group)})));
-      if (!HoldsExponents(*matrix.scales))
-        RETURN_IF_ERROR(FloatType(*matrix.scales).status());
-      return matrix;
-    }
-    if (const StoredTensor* scales = Find(name + "_scale_inv")) {
-      return InvalidArgument(
-          "tensor ", Quote(scales->name), " scales weights of ",
-          matrix.weights->dtype,
-          ", which config.json does not describe as block FP8");
-    }
-    ASSIGN_OR_RETURN(const DType dtype, FloatType(*matrix.weights));
-    matrix.format = WeightFormat::Plain(dtype);
-    matrix.transposed = transposed;
-    return matrix;
-  }
-
   absl::StatusOr<const StoredTensor*> Bias(const std::string& name,
-                                           const Shape& shape,
+                                           const TensorShape& shape,
                                            Presence presence) const {
     if (presence == Presence::kAbsent ||
-        (presence == Presence::kOptional && Find(name) == nullptr))
+        (presence == Presence::kOptional && block_.Find(name) == nullptr))
       return nullptr;
     return RequireFloats(name, shape);
   }
@@ -193,8 +109,10 @@ class LayerFinder {
   absl::StatusOr<StoredMatrix> Module(std::string_view name, int64_t rows,
                                       int64_t columns, Presence bias) const {
     ASSIGN_OR_RETURN(StoredMatrix matrix,
-                     Stack(absl::StrCat(name, ".weight"), {}, rows, columns,
-                           /*transposed=*/false));
+                     FindMatrix(config_->quantization, block_,
+                                {.name = absl::StrCat(name, ".weight"),
+                                 .rows = rows,
+                                 .columns = columns}));
     ASSIGN_OR_RETURN(matrix.bias,
                      Bias(absl::StrCat(name, ".bias"), {rows}, bias));
     return matrix;
@@ -205,16 +123,21 @@ class LayerFinder {
                                           MatrixSpec& spec) const {
     ASSIGN_OR_RETURN(const StoredMatrix matrix,
                      Module(name, spec.rows, spec.columns, bias));
-    spec.format = matrix.format;
+    spec.format = GateFormat(matrix);
     return matrix;
   }
 
   // Finds expert `id`'s matrix in a tensor that holds one for every expert.
   absl::StatusOr<StoredMatrix> Fused(std::string_view name, int id,
                                      int64_t rows, int64_t columns) const {
-    ASSIGN_OR_RETURN(StoredMatrix matrix,
-                     Stack(std::string(name), {config_->experts}, rows, columns,
-                           names_->fusion != Fusion::kRows));
+    ASSIGN_OR_RETURN(
+        StoredMatrix matrix,
+        FindMatrix(config_->quantization, block_,
+                   {.name = std::string(name),
+                    .stack = {config_->experts},
+                    .rows = rows,
+                    .columns = columns,
+                    .transposed = names_->fusion != Fusion::kRows}));
     ASSIGN_OR_RETURN(matrix.bias,
                      Bias(absl::StrCat(name, "_bias"), {config_->experts, rows},
                           config_->biases));
@@ -256,27 +179,15 @@ class LayerFinder {
     return expert;
   }
 
-  // Records in `spec` the encoding that the expert's matrices must share.
-  static absl::Status SetEncoding(const StoredExpert& expert,
-                                  ExpertSpec& spec) {
-    spec.shape.formats = expert.up.format;
+  static absl::Status RecordEncoding(const StoredExpert& expert,
+                                     ExpertSpec& spec) {
     spec.rows_per_scale = expert.up.rows_per_scale;
-    for (const StoredMatrix& matrix : {expert.gate, expert.down}) {
-      if (matrix.weights == nullptr || matrix.format == expert.up.format)
-        continue;
-      return InvalidArgument("tensor ", Quote(matrix.weights->name), " is ",
-                             matrix.weights->dtype, " but ",
-                             Quote(expert.up.weights->name), " is ",
-                             expert.up.weights->dtype,
-                             ": an expert's matrices must share one dtype");
-    }
-    return absl::OkStatus();
+    return SetEncoding(expert, spec.shape);
   }
 
   const StackConfig* config_;
-  const TensorMap* tensors_;
   const TensorNames* names_;
-  std::string block_;
+  TensorLookup block_;
 };
 
 // torch.compile wraps a module, and so renames its tensors. transformers does

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "model/sha256.h"
+#include "model/storage/matrix_reader.h"
 
 namespace moegate {
 
@@ -13,12 +14,12 @@ absl::StatusOr<GateSource> SafetensorsSource::OpenGate(
     const LayerSpec& layer) const {
   const StoredLayer& weights = stored(layer);
   GateSource source;
-  ASSIGN_OR_RETURN(source.gate, OpenMatrix(weights.gate));
+  ASSIGN_OR_RETURN(source.gate, OpenGateMatrix(weights.gate));
   for (const StoredMatrix& matrix : weights.group_gates) {
-    ASSIGN_OR_RETURN(source.group_gates.emplace_back(), OpenMatrix(matrix));
+    ASSIGN_OR_RETURN(source.group_gates.emplace_back(), OpenGateMatrix(matrix));
   }
   if (weights.shared_gate) {
-    ASSIGN_OR_RETURN(source.shared_gate, OpenMatrix(*weights.shared_gate));
+    ASSIGN_OR_RETURN(source.shared_gate, OpenGateMatrix(*weights.shared_gate));
   }
   if (const StoredTensor* bias = weights.selection_bias) {
     ASSIGN_OR_RETURN(source.selection_bias, ReadFloats({bias, 0, bias->bytes}));
@@ -34,14 +35,8 @@ absl::StatusOr<GateSource> SafetensorsSource::OpenGate(
 
 absl::StatusOr<ExpertSource> SafetensorsSource::OpenExpert(
     const LayerSpec& layer, int id) const {
-  const StoredExpert& expert = stored(layer).experts.at(id);
-  ExpertSource source = {.shape = layer.AllExperts().at(id)->shape};
-  if (source.shape.gated) {
-    ASSIGN_OR_RETURN(source.gate, OpenMatrix(expert.gate));
-  }
-  ASSIGN_OR_RETURN(source.up, OpenMatrix(expert.up));
-  ASSIGN_OR_RETURN(source.down, OpenMatrix(expert.down));
-  return source;
+  return OpenExpertMatrices(stored(layer).experts.at(id),
+                            layer.AllExperts().at(id)->shape);
 }
 
 absl::StatusOr<std::string> SafetensorsSource::DigestWeights(

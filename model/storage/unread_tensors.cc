@@ -6,7 +6,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "base/file.h"
 #include "base/status.h"
@@ -20,16 +19,11 @@ using Names = std::set<std::string>;
 
 void AddNames(const StoredMatrix& matrix, Names& names) {
   for (const StoredTensor* tensor :
-       {matrix.weights, matrix.scales, matrix.bias}) {
+       {matrix.weights, matrix.scales, matrix.bias, matrix.zero_points,
+        matrix.group_index, matrix.global_scale}) {
     if (tensor != nullptr) names.insert(tensor->name);
   }
-  if (matrix.format.code != Code::kFp8) return;
-  // Quantisers may leave calibrated activation scales behind. Only the static
-  // scheme reads them, and a config that asks for it is refused.
-  std::string_view module = matrix.weights->name;
-  const char* separator = absl::ConsumeSuffix(&module, ".weight") ? "." : "_";
-  for (const char* scale : {"input_scale", "activation_scale"})
-    names.insert(absl::StrCat(module, separator, scale));
+  for (const StoredTensor* tensor : matrix.unused) names.insert(tensor->name);
 }
 
 // The tensors that the layer reads, and those that are known to have no effect.
@@ -46,8 +40,12 @@ Names AccountedFor(const StackConfig& config, const StoredLayer& layer) {
     AddNames(*layer.shared_gate, names);
   } else if (!config.shared_gate.empty()) {
     // This gate belongs to a shared expert of width 0, so it has no effect.
-    for (const char* suffix : {".weight", ".weight_scale_inv"})
-      names.insert(absl::StrCat(layer.block, config.shared_gate, suffix));
+    const std::string module =
+        absl::StrCat(layer.block, config.shared_gate, ".");
+    for (const char* codes : {"weight", "weight_packed", "qweight"})
+      names.insert(module + codes);
+    for (const std::string_view companion : kCompanionTensors)
+      names.insert(absl::StrCat(module, companion));
   }
   return names;
 }
