@@ -102,7 +102,7 @@ def _load_config(folder: Path, kwargs: dict[str, Any], router_keys: set[str]) ->
     config = whole.get_text_config()
     config.dtype = config.dtype or whole.dtype
     refuse_router_logits(kwargs.get("output_router_logits"))
-    dense_weights.choose_quantizer(whole, config, kwargs)
+    dense_weights.choose_quantizer(folder, whole, config, kwargs)
     for name in kwargs.keys() - {"quantization_config"}:
         if {name, config.attribute_map.get(name)} & {"text_config", *router_keys}:
             raise ValueError(f"{name} cannot be changed: the router's value counts")
