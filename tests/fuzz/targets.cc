@@ -7,11 +7,16 @@
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
+#include "kernels/expand.h"
 #include "kernels/synthetic.h"
 #include "model/families/families.h"
+#include "model/families/quantization.h"
 #include "model/fingerprint.h"
+#include "model/storage/containers.h"
+#include "model/storage/expanded_size.h"
 #include "model/storage/folder.h"
 #include "model/storage/layer_finder.h"
+#include "model/storage/matrix_reader.h"
 #include "model/storage/safetensors_source.h"
 #include "model/storage/unread_tensors.h"
 #include "router/pool/link_estimate.h"
@@ -134,6 +139,7 @@ absl::Status FuzzTargets::Run(std::string_view target, std::string_view input) {
                  absl::Status (FuzzTargets::*)(std::string_view)>
       targets = {{"files", &FuzzTargets::Files},
                  {"config", &FuzzTargets::Config},
+                 {"quantized", &FuzzTargets::Quantized},
                  {"request", &FuzzTargets::Request},
                  {"reply", &FuzzTargets::Reply}};
   return (this->*targets.at(target))(input);
@@ -190,6 +196,48 @@ absl::Status FuzzTargets::Config(std::string_view input) {
                    absl::Cord(std::string(5, '\0')));
   ASSIGN_OR_RETURN(RoutedBatch routed, gate.Read(request, {}, 1000));
   return gate.Route(routed, [] { return std::vector<float>(); }, pool_);
+}
+
+absl::Status FuzzTargets::Quantized(std::string_view input) {
+  constexpr int64_t kSide = 16;
+  const std::pair<std::string_view, std::string_view> files =
+      absl::StrSplit(input, absl::MaxSplits('\0', 1));
+  ASSIGN_OR_RETURN(const JsonObject json, JsonObject::Parse(files.first));
+  ASSIGN_OR_RETURN(const Quantization quantization, ParseQuantization(json));
+  Write(folder_ / "quantized", files.second);
+  ASSIGN_OR_RETURN(const TensorMap tensors,
+                   OpenSafetensors(folder_ / "quantized"));
+  for (const auto& [name, tensor] : tensors)
+    CHECK_LE(ExpandedBytes(tensors, tensor), 4 * tensor.bytes);
+
+  const auto find = [&](const char* name) {
+    return FindMatrix(quantization, {tensors, ""},
+                      {.name = name, .rows = kSide, .columns = kSide});
+  };
+  StoredLayer layer = {.experts = {{}}};
+  StoredExpert& expert = layer.experts.front();
+  ASSIGN_OR_RETURN(expert.gate, find("gate.weight"));
+  ASSIGN_OR_RETURN(expert.up, find("up.weight"));
+  ASSIGN_OR_RETURN(expert.down, find("down.weight"));
+  for (const TensorRange& range : IdentifyingRanges(layer))
+    CHECK_LE(range.offset + range.bytes, range.tensor->bytes);
+  ExpertShape shape = {.hidden = kSide, .width = kSide, .gated = true};
+  RETURN_IF_ERROR(SetEncoding(expert, shape));
+  ASSIGN_OR_RETURN(const ExpertSource source,
+                   OpenExpertMatrices(expert, shape));
+  CHECK(source.gate.format == shape.formats.up &&
+        source.up.format == shape.formats.up &&
+        source.down.format == shape.formats.down);
+  CHECK(source.gate.input_order == source.up.input_order &&
+        source.down.input_order.empty());
+  CHECK_NE(shape.reorders_input, source.up.input_order.empty());
+  std::vector<std::byte> values(kSide * kSide * sizeof(float));
+  for (const MatrixSource& matrix : {source.gate, source.up, source.down}) {
+    const MatrixSource expanded = ExpandToF32(matrix);
+    RETURN_IF_ERROR(expanded.read(3, kSide - 3, values.data()));
+    RETURN_IF_ERROR(expanded.read(0, 3, values.data()));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FuzzTargets::Request(std::string_view input) {

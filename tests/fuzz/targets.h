@@ -22,8 +22,8 @@ class FuzzTargets {
   // `folder` must exist. Scratch files are written there.
   explicit FuzzTargets(const std::filesystem::path& folder);
 
-  // Runs the target "files", "config", "request" or "reply", and returns
-  // whether the input was accepted.
+  // Runs the target "files", "config", "quantized", "request" or "reply", and
+  // returns whether the input was accepted.
   absl::Status Run(std::string_view target, std::string_view input);
 
  private:
@@ -33,6 +33,10 @@ class FuzzTargets {
   // The input is a config.json. It is loaded with a fixed checkpoint, which has
   // small layers under several families' tensor names.
   absl::Status Config(std::string_view input);
+  // The input is a quantization_config, a NUL byte, and a safetensors file. It
+  // holds an expert of 16 by 16 matrices, as the modules "gate", "up" and
+  // "down".
+  absl::Status Quantized(std::string_view input);
   // The input is a serialised ForwardRequest. The first character of its
   // `layer` selects one of several kinds of gate.
   absl::Status Request(std::string_view input);
