@@ -8,6 +8,12 @@ exports_files([
 ])
 
 filegroup(
+    name = "quantized_matrices",
+    srcs = glob(["data/quantized/*.safetensors"]),
+    visibility = ["//model/storage:__pkg__"],
+)
+
+filegroup(
     name = "support",
     srcs = [
         "client_memory.py",
@@ -123,6 +129,17 @@ pytest_test(
     "serve_test",
     "up_test",
 ]]
+
+pytest_test(
+    name = "quantized_checkpoints_test",
+    size = "medium",
+    data = [
+        "data/quantized/regenerate.py",
+        "families.py",
+        ":quantized_matrices",
+        ":support",
+    ],
+)
 
 pytest_test(
     name = "lm_eval_test",

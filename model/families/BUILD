@@ -85,3 +85,16 @@ cc_library(
         "@env//:absl",
     ],
 )
+
+cc_test(
+    name = "quantization_test",
+    size = "small",
+    srcs = ["quantization_test.cc"],
+    tags = ["sanitize"],
+    deps = [
+        ":quantization",
+        "//base:testing",
+        "@env//:absl",
+        "@env//:gtest_main",
+    ],
+)

@@ -343,3 +343,21 @@ cc_library(
         "@env//:absl",
     ],
 )
+
+cc_test(
+    name = "containers_test",
+    size = "small",
+    srcs = ["containers_test.cc"],
+    data = ["//tests:quantized_matrices"],
+    tags = ["sanitize"],
+    deps = [
+        ":containers",
+        ":matrix_reader",
+        "//base:file",
+        "//base:testing",
+        "//kernels:expand",
+        "//model:sha256",
+        "@env//:absl",
+        "@env//:gtest_main",
+    ],
+)
