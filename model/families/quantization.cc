@@ -265,7 +265,7 @@ absl::StatusOr<Quantization> ParseAwq(const JsonObject& json) {
   if (backend == "llm-awq")
     return Unsupported("backend is \"llm-awq\", whose packing is not read");
   ASSIGN_OR_RETURN(const bool zero_point, json.Boolean("zero_point", true));
-  ASSIGN_OR_RETURN(const Quantization quantization,
+  ASSIGN_OR_RETURN(Quantization quantization,
                    ParseIntegerSchemes(json, Container::kAwq, !zero_point));
   for (const WeightScheme& scheme : quantization.schemes) {
     if (scheme.code != Code::kInt4)

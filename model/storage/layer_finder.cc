@@ -121,7 +121,7 @@ class LayerFinder {
   // Finds a gate's Linear module, and records its encoding in `spec`.
   absl::StatusOr<StoredMatrix> GateModule(std::string_view name, Presence bias,
                                           MatrixSpec& spec) const {
-    ASSIGN_OR_RETURN(const StoredMatrix matrix,
+    ASSIGN_OR_RETURN(StoredMatrix matrix,
                      Module(name, spec.rows, spec.columns, bias));
     spec.format = GateFormat(matrix);
     return matrix;

@@ -104,8 +104,11 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
             if keys.keys().isdisjoint(CODES):
                 continue
             weight = self.stored.get(f"{module}.weight")
-            plain = weight is None or weight.get_dtype() in ("F16", "BF16", "F32", "F64")
-            plain = plain or len(weight.get_shape()) != 2
+            plain = (
+                weight is None
+                or weight.get_dtype() in ("F16", "BF16", "F32", "F64")
+                or len(weight.get_shape()) != 2
+            )
             if plain and keys.keys().isdisjoint({*CODES, *COMPANIONS} - {"weight"}):
                 continue
             tensors = {key: file.get_tensor(f"{module}.{key}") for key, file in keys.items()}
