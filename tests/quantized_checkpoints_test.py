@@ -187,7 +187,8 @@ def test_the_clients_memory_counts_expanded_weights(tmp_path, case):
         if name.startswith("self_attn"):
             edit_tensor(tmp_path / "exact", f"{LAYER}{name}.weight", torch.Tensor.bfloat16)
     sizes = [
-        re.search("in the caller +(.*)", inspect(f))[1] for f in (tmp_path, tmp_path / "exact")
+        re.search(r"in the caller +(\S+ \w+)", inspect(f))[1]
+        for f in (tmp_path, tmp_path / "exact")
     ]
     assert sizes[0] == sizes[1]
 

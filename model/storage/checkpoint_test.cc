@@ -149,10 +149,8 @@ TEST_F(CheckpointTest, AnOverwriteThatMissesTheSamplesIsAnError) {
   std::filesystem::last_write_time(
       file, std::filesystem::last_write_time(file) - std::chrono::hours(1));
   const Checkpoint checkpoint = Unwrap(Checkpoint::Open(folder_.string()));
-  const StoredMatrix& up = checkpoint.source()
-                               ->stored(checkpoint.spec().layers.front())
-                               .experts[1]
-                               .up;
+  const StoredMatrix& up =
+      checkpoint.stored(checkpoint.spec().layers.front()).experts[1].up;
   const MatrixSource source = Unwrap(OpenMatrix(up));
   std::vector<std::byte> rows(up.bytes());
   ASSERT_THAT(source.read(0, up.rows, rows.data()), IsOk());
