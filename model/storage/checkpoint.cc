@@ -132,7 +132,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model) {
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(std::string_view model,
                                             Quantize mode) {
-  ASSIGN_OR_RETURN(const Checkpoint stored, Open(model));
+  ASSIGN_OR_RETURN(Checkpoint stored, Open(model));
   if (mode == Quantize::kNone) return stored;
   auto contents = std::make_shared<Contents>(*stored.contents_);
   ASSIGN_OR_RETURN(contents->spec, QuantizeSpec(stored.spec(), mode));
