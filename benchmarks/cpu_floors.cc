@@ -77,6 +77,9 @@ double MultiplyAddBytes(int64_t steps) {
   hn::Vec<decltype(ints)> sums[kSums];
   HWY_UNROLL(24)
   for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Set(ints, i);
+  // GCC copies and spills the sums at the end of each pass through this loop,
+  // which halves the rate unless a pass is long.
+  HWY_UNROLL(16)
   for (int64_t step = 0; step < steps; ++step) {
     HWY_UNROLL(24)
     for (auto& sum : sums) {

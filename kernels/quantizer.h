@@ -28,9 +28,12 @@ constexpr std::string_view Name(Quantize mode) {
 
 // The formats that an expert gets under a mode other than kNone. Under kInt4,
 // the down projection has five bits, because an error in one of its weights
-// changes a model's output about twice as much.
-constexpr ExpertFormats QuantizedFormats(Quantize mode) {
+// changes a model's output about twice as much. In a `sensitive` layer, all the
+// projections have.
+constexpr ExpertFormats QuantizedFormats(Quantize mode,
+                                         bool sensitive = false) {
   if (mode == Quantize::kInt8) return WeightFormat::Quantized(Code::kQ8);
+  if (sensitive) return WeightFormat::Quantized(Code::kQ5);
   return {WeightFormat::Quantized(Code::kQ4),
           WeightFormat::Quantized(Code::kQ5)};
 }

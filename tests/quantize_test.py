@@ -48,6 +48,21 @@ def test_experts_shrink_gates_stay_and_every_way_gives_the_same_bits(cluster, wi
     assert description.checkpoint_id in commands.moegate("inspect", wide, "--quantize", mode).stdout
 
 
+def test_int4_spends_its_spare_bits_on_the_first_and_last_layers(tmp_path):
+    model = OwnModel(tmp_path, layers=8, hidden=256, width=256, gated=True, biased=False)
+    x = tokens(20, 256)
+
+    def outputs(**mode):
+        with moegate.up(model.folder, devices="cpu", **mode) as client:
+            answers = torch.stack([client.forward(layer, x).output for layer in range(8)])
+            return answers.flatten(1), client.describe().services[0].resident_bytes
+
+    (exact, _), (rounded, size) = outputs(), outputs(quantize="int4")
+    errors = (rounded - exact).norm(dim=1) / exact.norm(dim=1)
+    assert errors[[0, 1, 7]].max() < 0.8 * errors[2:7].min()
+    assert 8 * size / (8 * 8 * 3 * 256 * 256) <= BITS["int4"]
+
+
 def test_a_service_in_another_mode_is_refused(cluster, wide):
     experts = [cluster.expert(wide), cluster.expert(wide, "--quantize=int8")]
     client = moegate.Client(cluster.router(wide, experts, "--quantize=int4").address)

@@ -45,7 +45,14 @@ class QuantizedSource final : public TensorSource {
   const std::shared_ptr<const TensorSource> source_;
 };
 
-absl::Status QuantizeExpert(ExpertSpec& expert, Quantize mode) {
+// An early layer's error changes the routing of all the later ones, and the
+// last layers write straight into the logits. Three layers in eight are the
+// most that keeps int4 clearly under five bits a weight.
+bool IsSensitive(size_t position, size_t layers) {
+  return position < layers / 4 || position >= layers - layers / 8;
+}
+
+absl::Status QuantizeExpert(ExpertSpec& expert, ExpertFormats formats) {
   for (const WeightFormat format :
        {expert.shape.formats.up, expert.shape.formats.down}) {
     if (format.quantized() && format.code != Code::kFp8) {
@@ -54,17 +61,20 @@ absl::Status QuantizeExpert(ExpertSpec& expert, Quantize mode) {
           Name(format), " already; leave the flag out");
     }
   }
-  expert.shape.formats = QuantizedFormats(mode);
+  expert.shape.formats = formats;
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<ModelSpec> QuantizeSpec(ModelSpec stored, Quantize mode) {
-  for (LayerSpec& layer : stored.layers) {
+  for (size_t i = 0; i < stored.layers.size(); ++i) {
+    LayerSpec& layer = stored.layers[i];
+    const ExpertFormats formats =
+        QuantizedFormats(mode, IsSensitive(i, stored.layers.size()));
     for (ExpertSpec& expert : layer.experts)
-      RETURN_IF_ERROR(QuantizeExpert(expert, mode));
-    if (layer.shared) RETURN_IF_ERROR(QuantizeExpert(*layer.shared, mode));
+      RETURN_IF_ERROR(QuantizeExpert(expert, formats));
+    if (layer.shared) RETURN_IF_ERROR(QuantizeExpert(*layer.shared, formats));
   }
   return stored;
 }

@@ -9,6 +9,7 @@ import secrets
 import shlex
 import signal
 import socket
+import ssl
 import threading
 import time
 from pathlib import Path
@@ -42,6 +43,16 @@ def _choose_device(flags: argparse.Namespace) -> torch.device:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"--device {device} cannot be used: {error}") from None
+
+
+def _check_certificate(flags: argparse.Namespace) -> None:
+    """Finds a bad file now, and not after the model has been downloaded and loaded."""
+    if flags.tls_cert is None:
+        return
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(flags.tls_cert, flags.tls_key)
+    except OSError as error:
+        raise OSError(f"cannot use {flags.tls_cert} and {flags.tls_key}: {error}") from None
 
 
 def _load_tokenizer(flags: argparse.Namespace, folder: Path) -> Any:
@@ -105,6 +116,7 @@ def _choose_runner(flags: argparse.Namespace, model: Any, client: Client) -> run
 def serve(flags: argparse.Namespace, listener: socket.socket, token: str | None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     device = _choose_device(flags)
+    _check_certificate(flags)
     folder = experts.fetch_model(flags)
     if transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder:
         raise ValueError("it serves only decoder-only models")
@@ -160,10 +172,7 @@ def _serve_model(
         access_log=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-    try:
-        config.load()
-    except OSError as error:
-        raise OSError(f"cannot use {flags.tls_cert} and {flags.tls_key}: {error}") from None
+    config.load()
     server = uvicorn.Server(config)
     # uvicorn drains on a signal, and then hands it to this handler. Draining is no failure.
     for number in (signal.SIGINT, signal.SIGTERM):
