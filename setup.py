@@ -23,7 +23,7 @@ def build_bundle() -> Path:
     environment = Path(subprocess.check_output(script, text=True).strip())
     # pip builds a git URL in a new folder each time. All those builds share one output folder,
     # and leave no server running.
-    bazel = [ROOT / "bazelw", "--batch", f"--output_base={environment}/share/bazel/wheel"]
+    bazel = [f"{ROOT}/bazelw", "--batch", f"--output_base={environment}/share/bazel/wheel"]
     target = ["--symlink_prefix=/", "//tools/bundle:native"]
     subprocess.check_call([*bazel, "build", *target], cwd=ROOT)
     (folder,) = environment.glob(

@@ -57,7 +57,7 @@ UNTRACEABLE = {
     "further arguments": lambda x: torch.add(x, x, alpha=2),
     "it moves constants": lambda x: torch.cat((x[..., 1:], torch.ones(1, x.shape[1], 1)), -1),
     "tracing it failed": lambda x: functional.linear(x, weight=torch.eye(64)),
-    "it converts to torch.bfloat16": lambda x: x.clamp(1, 1).bfloat16() * x,
+    "it converts to torch.bfloat16": lambda x: x.clamp(1, 1).to(torch.bfloat16) * x,
     "it converts to torch.int32": lambda x: x.to(torch.int32).float(),
 }
 

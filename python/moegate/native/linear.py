@@ -27,13 +27,13 @@ class Linear(torch.nn.Linear):
             return super().forward(input)
         output = input.new_empty((*input.shape[:-1], outputs))
         rows = input.contiguous()
-        weight, bias = weight.contiguous(), bias if bias is None else bias.contiguous()
+        matrix, offsets = weight.contiguous(), None if bias is None else bias.contiguous()
         self.client.use_team(openmp.team_function())
         library.extension().linear(
             self.client.threads,
             DTYPE_NAMES[weight.dtype],
-            weight.data_ptr(),
-            0 if bias is None else bias.data_ptr(),
+            matrix.data_ptr(),
+            0 if offsets is None else offsets.data_ptr(),
             outputs,
             inputs,
             rows.data_ptr(),
