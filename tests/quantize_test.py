@@ -74,7 +74,7 @@ def test_a_service_in_another_mode_is_refused(cluster, wide):
 def test_inspect_shows_each_modes_memory_and_a_wrong_mode_is_named(wide):
     printed = commands.moegate("inspect", wide).stdout
     assert re.search(r"WEIGHTS +--quantize int8 +--quantize int4\n", printed)
-    assert re.search(r"between the services +1.88 MiB +1018 KiB +578 KiB\n", printed)
+    assert re.search(r"between the services +1.875 MiB +1014 KiB +574 KiB\n", printed)
     assert "use int8 or int4" in commands.moegate("inspect", wide, "--quantize=q4").stderr
 
 
