@@ -33,7 +33,7 @@ struct Outcome {
 // Each member uses those before it.
 struct EmbeddedPool::Servers {
   Endpoints endpoints;
-  std::optional<Checkpoint> checkpoint;
+  std::unique_ptr<Checkpoint> checkpoint;
   std::vector<std::shared_ptr<MetricsRegistry>> service_metrics;
   std::deque<ExpertService> services;
   std::shared_ptr<Router> router;
@@ -65,8 +65,9 @@ void EmbeddedPool::Run() {
 
 absl::Status EmbeddedPool::StartServers(Servers& servers) {
   ASSIGN_OR_RETURN(servers.endpoints, Endpoints::Open(flags_.endpoints));
-  ASSIGN_OR_RETURN(servers.checkpoint,
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
                    Checkpoint::Open(flags_.model, flags_.quantize));
+  servers.checkpoint = std::make_unique<Checkpoint>(std::move(checkpoint));
   RouterOptions options = flags_.router;
   RETURN_IF_ERROR(CheckRoutingFlags(options.routing,
                                     servers.checkpoint->spec().layers.front()));

@@ -14,7 +14,8 @@ void Raise(const absl::Status& status) {
   const std::string_view text = status.message();
   const Object error(PyObject_CallMethod(
       errors.get(), "error_for_number", "iN", status.raw_code(),
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()),
+                           "replace")));
   if (error != nullptr)
     PyErr_SetObject(Object(PyObject_Type(error.get())).get(), error.get());
 }

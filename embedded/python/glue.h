@@ -26,7 +26,8 @@ using Object = std::unique_ptr<PyObject, DropReference>;
 
 inline Object None() { return Object(Py_NewRef(Py_None)); }
 inline Object Bytes(std::string_view bytes) {
-  return Object(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+  return Object(PyBytes_FromStringAndSize(
+      bytes.data(), static_cast<Py_ssize_t>(bytes.size())));
 }
 
 // The status of a function that has already set a Python exception.

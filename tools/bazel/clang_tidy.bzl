@@ -42,6 +42,7 @@ def _clang_tidy_impl(target, ctx):
 
     flags = _FLAGS + ["-D" + define for define in context.defines.to_list()]
     flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
+    flags += [flag for flag in getattr(attrs, "copts", []) if flag.startswith("-isystem")]
     stamps = []
     for source in sources:
         stamp = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
