@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 bin=$(tools/conda_env.sh tools/python-environment.yml)-pypi/bin
 folder=$(mktemp -d)
-trap 'rm -rf "$folder"; "$bin/pip" uninstall --quiet --yes moegate' EXIT
+trap '"$bin/pip" uninstall --quiet --yes moegate; rm -rf "$folder"' EXIT
 "$bin/pip" install --quiet --no-cache-dir "moegate[serve] @ git+file://$PWD"
 
 cd "$folder"

@@ -70,16 +70,22 @@ bool RowIsFinite(DType dtype, const std::byte* values, int64_t count) {
 void Transpose(const std::byte* from, int64_t from_stride, int64_t rows,
                int64_t columns, std::byte* to, int64_t to_stride) {
   constexpr int64_t kSide = kLanes;
+  const hn::Repartition<uint8_t, FloatTag> bytes;
   for (int64_t column = 0; column < columns; column += kSide) {
     for (int64_t row = 0; row < rows; row += kSide) {
       const int64_t height = std::min(kSide, rows - row);
       const int64_t width = std::min(kSide, columns - column);
       Floats square[kSide];
       HWY_UNROLL(16)
-      for (int64_t i = 0; i < kSide; ++i)
-        square[i] = LoadFloats<float>(
-            from + (row + std::min(i, height - 1)) * from_stride + column * 4,
-            width);
+      for (int64_t i = 0; i < kSide; ++i) {
+        // Words are loaded as bytes, since a row need not start at a multiple
+        // of four.
+        const auto* words = reinterpret_cast<const uint8_t*>(
+            from + (row + std::min(i, height - 1)) * from_stride + column * 4);
+        square[i] = hn::BitCast(
+            kFloats, width == kSide ? hn::LoadU(bytes, words)
+                                    : hn::LoadN(bytes, words, 4 * width));
+      }
       // Each round interleaves the first half of the rows with the second,
       // which moves one bit of the row index into the column index. After
       // log2(kSide) rounds the square is transposed.
