@@ -93,12 +93,9 @@ absl::Status EmbeddedPool::LoadServices(Servers& servers,
       PlanForThisMachine(
           *servers.checkpoint, flags_.layout, GpuFreeBytes,
           flags_.model_on_cpu ? servers.checkpoint->ClientBytes() : 0));
-  const auto bytes_of = [&](const PlannedService& service) {
-    return model.SharedBytes() + service.shard.Size(model.experts_per_layer()) *
-                                     model.BytesPerExpertId();
-  };
   int64_t total_bytes = 0;
-  for (const PlannedService& planned : plan) total_bytes += bytes_of(planned);
+  for (const PlannedService& planned : plan)
+    total_bytes += WeightBytes(model, planned);
 
   // Handing work to another thread costs two wake-ups in every layer. It is
   // needed if other services should work meanwhile, or if the request may have
@@ -125,16 +122,16 @@ absl::Status EmbeddedPool::LoadServices(Servers& servers,
       const double share =
           static_cast<double>(loaded) / static_cast<double>(total);
       const absl::MutexLock lock(progress_mutex_);
-      progress_ = {
-          earlier_bytes + static_cast<int64_t>(
-                              share * static_cast<double>(bytes_of(planned))),
-          total_bytes};
+      progress_ = {earlier_bytes + static_cast<int64_t>(
+                                       share * static_cast<double>(WeightBytes(
+                                                   model, planned))),
+                   total_bytes};
       return stop_.Check();
     };
     ASSIGN_OR_RETURN(
         std::unique_ptr<ExpertStore> loaded,
         ExpertStore::Load(model, servers.checkpoint->source(), store));
-    earlier_bytes += bytes_of(planned);
+    earlier_bytes += WeightBytes(model, planned);
 
     const BatcherOptions batcher = {
         .inline_work = on_calling_thread ? BatcherOptions::Inline::kAll

@@ -55,9 +55,7 @@ absl::StatusOr<std::unique_ptr<LocalPool>> LocalPool::Start(
   const int experts = checkpoint.spec().experts_per_layer();
   auto pool = absl::WrapUnique(new LocalPool(experts, stop, clock));
   for (const PlannedService& planned : plan) {
-    const int64_t bytes =
-        checkpoint.spec().SharedBytes() +
-        planned.shard.Size(experts) * checkpoint.spec().BytesPerExpertId();
+    const int64_t bytes = WeightBytes(checkpoint.spec(), planned);
     RETURN_IF_ERROR(
         pool->services_.emplace_back(planned, command, bytes, clock).Start());
   }

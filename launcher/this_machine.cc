@@ -84,4 +84,9 @@ absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
   return plan;
 }
 
+int64_t WeightBytes(const ModelSpec& model, const PlannedService& service) {
+  return model.SharedBytes() + service.shard.Size(model.experts_per_layer()) *
+                                   model.BytesPerExpertId();
+}
+
 }  // namespace moegate

@@ -23,6 +23,9 @@ absl::StatusOr<std::vector<PlannedService>> PlanForThisMachine(
     const Checkpoint& checkpoint, LocalPoolOptions options,
     ReadGpuMemory read_gpu_memory, int64_t reserved_bytes = 0);
 
+// Returns the size of the weights that a planned service loads.
+int64_t WeightBytes(const ModelSpec& model, const PlannedService& service);
+
 }  // namespace moegate
 
 #endif  // MOEGATE_LAUNCHER_THIS_MACHINE_H_
